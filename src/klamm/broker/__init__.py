@@ -1,0 +1,1 @@
+"""The broker. `server.py` wires one together; everything here is internal."""
