@@ -159,7 +159,9 @@ class Reader:
             for step in steps:
                 if step.tag == tag:
                     self.at, self.end = at, after
-                    values[step.index] = self._array(step) if step.is_array else self._value(step, step.nullable)
+                    values[step.index] = (
+                        self._array(step) if step.is_array else self._value(step, step.nullable)
+                    )
                     self.at, self.end = after, end
 
     def _count(self, count: i64) -> None:
@@ -309,7 +311,9 @@ class Writer:
             text: str = value
             data = text.encode()
             if len(data) > MAX_STRING_BYTES:
-                raise ProtocolError(f"{step.name} has {len(data):,} bytes; the limit is {MAX_STRING_BYTES:,}.")
+                raise ProtocolError(
+                    f"{step.name} has {len(data):,} bytes; the limit is {MAX_STRING_BYTES:,}."
+                )
             self._length(step, len(data), True)
             self.out.write(data)
         else:

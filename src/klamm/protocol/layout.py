@@ -36,7 +36,9 @@ def _describe(name: str, hint: Any, default: object) -> Field:
     struct = next((part for part in parts if isinstance(part, type) and issubclass(part, Struct)), None)
     names = [part for part in parts if isinstance(part, str)]
     names += [_PLAIN_TYPES[part] for part in parts if part in _PLAIN_TYPES]
-    return Field(name, default, wire, "struct" if struct else names[0], struct, list in parts, NoneType in parts)
+    return Field(
+        name, default, wire, "struct" if struct else names[0], struct, list in parts, NoneType in parts
+    )
 
 
 def _parts(hint: Any) -> Iterator[Any]:

@@ -1,0 +1,118 @@
+"""The cluster's metadata at one position of the metadata log.
+
+An image never changes: `changes.apply` builds the next one and shares what it did not touch, so a reader
+finds what differs by identity. These structs are stored by position. Only ever add fields, at the end.
+"""
+
+from typing import Final
+
+from msgspec import Struct
+
+from klamm.errors import UnknownTopicId, UnknownTopicOrPartition
+
+NO_LEADER: Final = -1
+OFFSETS_TOPIC: Final = "__consumer_offsets"
+INTERNAL_TOPICS: Final = (OFFSETS_TOPIC, "__transaction_state", "__share_group_state")
+# The name under which settings for all brokers are kept, as in DescribeConfigs.
+ALL_BROKERS: Final = ""
+
+
+class Stored(Struct, frozen=True, array_like=True, omit_defaults=True):
+    pass
+
+
+class Registration(Stored, frozen=True):
+    """One run of a broker."""
+
+    node_id: int
+    # The position of the entry that registered it.
+    epoch: int
+    directory_id: str
+    host: str
+    port: int
+    rack: str | None = None
+    # A fenced broker is hidden from clients, leads nothing and is in no ISR.
+    fenced: bool = False
+    stopping: bool = False
+    # Set while it is being struck from the replicas known to be complete, after it lost unsynced writes.
+    lost_data: bool = False
+
+    @property
+    def is_active(self) -> bool:
+        return not (self.fenced or self.stopping)
+
+
+class LogEnd(Stored, frozen=True, order=True):
+    """How far a replica's log goes. The greater of two holds the later history."""
+
+    epoch: int
+    offset: int
+    node_id: int
+
+
+class PartitionState(Stored, frozen=True):
+    # The first is the preferred leader.
+    replicas: tuple[int, ...]
+    isr: tuple[int, ...]
+    leader: int
+    # Rises with each change of leader.
+    leader_epoch: int = 0
+    # Rises with each change of anything here.
+    partition_epoch: int = 0
+    # Eligible leader replicas: out of the ISR, but known to hold all that was committed (KIP-966).
+    elr: tuple[int, ...] = ()
+    # Those that were in the ISR or eligible when they lost unsynced writes, and what they still hold.
+    last_known_elr: tuple[int, ...] = ()
+    log_ends: tuple[LogEnd, ...] = ()
+    # During a reassignment: the replicas before it, and those after. `replicas` is their union.
+    original: tuple[int, ...] = ()
+    target: tuple[int, ...] = ()
+
+
+class Topic(Stored, frozen=True):
+    name: str
+    id: bytes
+    partitions: tuple[PartitionState, ...]
+    # Only what was set on the topic itself.
+    config: dict[str, str] = {}
+
+    @property
+    def is_internal(self) -> bool:
+        return self.name in INTERNAL_TOPICS
+
+    def partition(self, index: int) -> PartitionState:
+        if not 0 <= index < len(self.partitions):
+            raise UnknownTopicOrPartition(f"Topic {self.name!r} has no partition {index}.")
+        return self.partitions[index]
+
+
+class Image(Stored, frozen=True):
+    position: int = 0
+    cluster_id: str = ""
+    brokers: dict[int, Registration] = {}
+    topics: dict[str, Topic] = {}
+    topic_names: dict[bytes, str] = {}
+    # The latest deletions, by which a broker that was away tells deleted data from data it cannot explain.
+    deleted_topic_ids: tuple[bytes, ...] = ()
+    # Settings changed while running, under a node id as text or under ALL_BROKERS.
+    broker_configs: dict[str, dict[str, str]] = {}
+    next_producer_id: int = 0
+    controller_id: int = -1
+    controller_epoch: int = 0
+
+    def topic(self, name: str) -> Topic:
+        topic = self.topics.get(name)
+        if topic is None:
+            raise UnknownTopicOrPartition(f"There is no topic {name!r}.")
+        return topic
+
+    def topic_by_id(self, topic_id: bytes) -> Topic:
+        name = self.topic_names.get(topic_id)
+        if name is None:
+            raise UnknownTopicId("No topic has this id.")
+        return self.topics[name]
+
+    def is_active(self, node_id: int) -> bool:
+        """Whether a broker may be elected, join an ISR or be given new replicas."""
+        broker = self.brokers.get(node_id)
+        return broker is not None and broker.is_active

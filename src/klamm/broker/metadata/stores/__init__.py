@@ -1,0 +1,1 @@
+"""Where the metadata log is kept. Every store meets the contract in `contract.py`."""

@@ -1,0 +1,84 @@
+"""Writes records into a batch. Compiled."""
+
+from collections.abc import Sequence
+
+from librt.strings import BytesWriter
+from mypy_extensions import i64
+
+from klamm.records.compression import NONE, compress
+from klamm.records.header import NO_PRODUCER_ID, BatchHeader, seal
+from klamm.records.read import Cursor, Record
+
+
+def _write_varint(out: BytesWriter, number: i64) -> None:
+    # The sign goes in the first byte's lowest bit. Shifting the whole number for it could overflow.
+    rest = ~number if number < 0 else number
+    byte = (rest & 0x3F) << 1 | (1 if number < 0 else 0)
+    rest >>= 6
+    while rest:
+        out.append(byte | 0x80)
+        byte = rest & 0x7F
+        rest >>= 7
+    out.append(byte)
+
+
+def _write_field(out: BytesWriter, field: bytes | None) -> None:
+    if field is None:
+        _write_varint(out, -1)
+    else:
+        _write_varint(out, len(field))
+        out.write(field)
+
+
+def _start_record(timestamp_delta: i64, offset_delta: i64) -> BytesWriter:
+    record = BytesWriter()
+    record.append(0)
+    _write_varint(record, timestamp_delta)
+    _write_varint(record, offset_delta)
+    return record
+
+
+def build_batch(
+    records: Sequence[Record],
+    *,
+    codec: int = NONE,
+    producer_id: int = NO_PRODUCER_ID,
+    producer_epoch: int = -1,
+    base_sequence: int = -1,
+) -> bytes:
+    """A batch as a producer sends it: at offset 0, with its records numbered in order."""
+    header = BatchHeader()
+    header.attributes = codec
+    header.record_count = len(records)
+    header.last_offset_delta = len(records) - 1
+    header.base_timestamp = header.max_timestamp = records[0].timestamp
+    header.producer_id = producer_id
+    header.producer_epoch = producer_epoch
+    header.base_sequence = base_sequence
+
+    out = BytesWriter()
+    for index, record in enumerate(records):
+        header.max_timestamp = max(header.max_timestamp, record.timestamp)
+        body = _start_record(record.timestamp - header.base_timestamp, index)
+        _write_field(body, record.key)
+        _write_field(body, record.value)
+        _write_varint(body, len(record.headers))
+        for name, value in record.headers:
+            _write_field(body, name.encode())
+            _write_field(body, value)
+        _write_field(out, body.getvalue())
+    return seal(header, compress(codec, out.getvalue()))
+
+
+def renumber(cursor: Cursor) -> bytes:
+    """The cursor's records, with offset deltas that count up from 0."""
+    out = BytesWriter()
+    cursor.at = cursor.start
+    index: i64 = 0
+    while cursor.at < cursor.end:
+        cursor.advance()
+        body = _start_record(cursor.timestamp_delta, index)
+        body.write(cursor.data[cursor.fields_at : cursor.at])
+        _write_field(out, body.getvalue())
+        index += 1
+    return out.getvalue()
