@@ -1,0 +1,1 @@
+"""The settings of brokers and topics, under Kafka's names, and how a broker reads its own."""

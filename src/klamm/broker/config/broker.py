@@ -1,0 +1,73 @@
+"""Every setting of a broker: its own, declared here, and the defaults that it gives to topics."""
+
+from typing import Annotated, Final
+
+from msgspec import Struct
+
+from klamm.broker.config.settings import Setting, declared_by
+from klamm.broker.config.topic import DAY_MS, MIB, MINUTE_MS, TOPIC_SETTINGS
+from klamm.broker.config.values import BOOLEAN, INT32_MAX, TEXT, int16, int32, int64
+from klamm.net.address import Address
+
+
+class BrokerConfig(Struct, frozen=True, kw_only=True):
+    """What a broker is started with. The constructor does not validate; `loading.load` does."""
+
+    data_dir: str = "klamm-data"
+    listen: Address = Address("127.0.0.1", 9092)
+    # None stands for the address that was bound.
+    advertise: Address | None = None
+    fsync: bool = False
+    # The keys that were set, as text. Defaults for topics, such as log.retention.hours, are only here.
+    static: dict[str, str] = {}
+
+    node_id: Annotated[int, int32(0)] = 1
+    broker_rack: Annotated[str | None, TEXT] = None
+
+    socket_request_max_bytes: Annotated[int, int32(1)] = 100 * MIB
+    # A negative value keeps idle connections for ever.
+    connections_max_idle_ms: Annotated[int, int64()] = 10 * MINUTE_MS
+    fetch_max_bytes: Annotated[int, int32(1024)] = 55 * MIB
+    max_incremental_fetch_session_cache_slots: Annotated[int, int32(0)] = 1000
+    max_request_partition_size_limit: Annotated[int, int32(1)] = 2000
+
+    log_retention_check_interval_ms: Annotated[int, int64(1)] = 5 * MINUTE_MS
+    log_flush_offset_checkpoint_interval_ms: Annotated[int, int32(1)] = MINUTE_MS
+    producer_id_expiration_ms: Annotated[int, int32(1)] = DAY_MS
+
+    num_partitions: Annotated[int, int32(1)] = 1
+    default_replication_factor: Annotated[int, int32(1)] = 1
+    auto_create_topics_enable: Annotated[bool, BOOLEAN] = True
+    delete_topic_enable: Annotated[bool, BOOLEAN] = True
+
+    group_min_session_timeout_ms: Annotated[int, int32()] = 6000
+    group_max_session_timeout_ms: Annotated[int, int32()] = 30 * MINUTE_MS
+    group_initial_rebalance_delay_ms: Annotated[int, int32(0)] = 0
+    group_max_size: Annotated[int, int32(1)] = INT32_MAX
+    offset_metadata_max_bytes: Annotated[int, int32()] = 4096
+    offsets_retention_minutes: Annotated[int, int32(1)] = 7 * 24 * 60
+    offsets_retention_check_interval_ms: Annotated[int, int64(1)] = 10 * MINUTE_MS
+    offsets_commit_timeout_ms: Annotated[int, int32(1)] = 5000
+    offsets_topic_num_partitions: Annotated[int, int32(1)] = 50
+    offsets_topic_replication_factor: Annotated[int, int16(1)] = 1
+    offsets_topic_segment_bytes: Annotated[int, int32(MIB)] = 100 * MIB
+
+
+def _inherited_by(topic_setting: Setting) -> list[Setting]:
+    """The broker keys behind a topic setting. Only the last of several has a default, as in Kafka."""
+    settings = []
+    for synonym in topic_setting.inherits:
+        kind, default = topic_setting.kind, topic_setting.default
+        if synonym.scale > 1:
+            assert isinstance(default, int)
+            lowest = next(number for number in (-1, 0, 1) if kind.read(str(number)) is not None)
+            kind, default = int32(lowest), default // synonym.scale
+        if synonym is not topic_setting.inherits[-1]:
+            default = None
+        settings.append(Setting(synonym.name, kind, default, caveat=topic_setting.caveat))
+    return settings
+
+
+OWN_SETTINGS: Final = declared_by(BrokerConfig)
+TOPIC_DEFAULTS: Final = {s.name: s for topic in TOPIC_SETTINGS.values() for s in _inherited_by(topic)}
+BROKER_SETTINGS: Final = OWN_SETTINGS | TOPIC_DEFAULTS
