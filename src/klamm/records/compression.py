@@ -61,7 +61,7 @@ def decompress(codec: int, data: memoryview, max_bytes: int) -> bytes:
 def _decompress_snappy(data: memoryview, max_bytes: int) -> bytes:
     import cramjam
 
-    if data[: len(_XERIAL_MAGIC)] != _XERIAL_MAGIC:
+    if bytes(data[: len(_XERIAL_MAGIC)]) != _XERIAL_MAGIC:
         return bytes(cramjam.snappy.decompress_raw(data, max_output_size=max_bytes))
     out = bytearray()
     at = len(_XERIAL_HEADER)

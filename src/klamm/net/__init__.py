@@ -1,0 +1,1 @@
+"""Framed connections, for clients and brokers alike."""

@@ -1,0 +1,210 @@
+"""Cuts a stream into length-prefixed frames, and writes frames to it.
+
+What a connection holds is bounded: one read or one frame coming in, and going out MAX_UNSENT_BYTES plus
+the responses that were already under way. A peer that does not read is not read from.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from typing import Final
+
+from librt.strings import read_i32_be
+
+from klamm.errors import ProtocolError
+from klamm.net.network import Stream
+from klamm.protocol.codec import Chunk
+
+# Just under the size from which malloc maps fresh pages for every buffer.
+READ_BYTES: Final = 120 * 1024
+# A frame's memory is taken as its bytes arrive, at most this much ahead of them.
+MAX_READ_BYTES: Final = 4 * 1024 * 1024
+MAX_UNSENT_BYTES: Final = 256 * 1024
+# Well under IOV_MAX.
+MAX_BUFFERS_PER_SEND: Final = 512
+# A frame that trickles in has its pieces joined at this count, as each has an overhead.
+MAX_PIECES: Final = 4096
+
+
+class Connection:
+    """Hands each frame to `on_frame(data, start, end)`, without its length.
+
+    If that returns False, the frame is kept, and offered again after `resume`. If it raises ProtocolError,
+    the connection closes. `on_close` is called once, with the error if there was one.
+    """
+
+    def __init__(
+        self,
+        stream: Stream,
+        max_frame_bytes: int,
+        on_frame: Callable[[bytes, int, int], bool],
+        on_close: Callable[[Exception | None], None],
+    ) -> None:
+        self.is_closed = False
+        # Set by any traffic; whoever looks for idle connections clears it.
+        self.was_active = True
+        self._stream = stream
+        self._max_frame_bytes = max_frame_bytes
+        self._on_frame = on_frame
+        self._on_close = on_close
+        self._loop = asyncio.get_running_loop()
+
+        self._data = b""
+        self._at = 0
+        self._pieces: list[bytes] = []
+        self._missing = 0
+        self._is_reading = False
+        self._is_delivering = False
+
+        self._unsent: deque[Chunk] = deque()
+        self._unsent_bytes = 0
+        self._sent_of_first = 0
+        self._flush_is_due = False
+        self._is_blocked = False
+        self._set_reading(True)
+
+    def send(self, chunks: list[Chunk]) -> None:
+        """Queue a frame. All that is queued in one turn of the loop leaves in one write."""
+        if self.is_closed:
+            return
+        for chunk in chunks:
+            self._unsent.append(chunk)
+            self._unsent_bytes += _size(chunk)
+        if not (self._is_delivering or self._flush_is_due or self._is_blocked):
+            self._flush_is_due = True
+            self._loop.call_soon(self.resume)
+
+    def resume(self) -> None:
+        """Write what is queued, and offer the frames that wait."""
+        self._flush_is_due = False
+        if self.is_closed or self._is_delivering:
+            return
+        self._is_delivering = True
+        try:
+            self._deliver()
+            self._flush()
+            self._is_delivering = False
+        except ProtocolError as error:
+            # The requests before the bad one were applied, so their answers should still go out.
+            self._flush()
+            self.close(error)
+        finally:
+            # After a bug of ours the peer would wait for ever for the answer that is missing.
+            if self._is_delivering:
+                self.close(None)
+
+    def close(self, error: Exception | None = None) -> None:
+        if self.is_closed:
+            return
+        self.is_closed = True
+        self._data = b""
+        self._at = 0
+        self._pieces.clear()
+        self._unsent.clear()
+        self._stream.close()
+        self._on_close(error)
+
+    def _read(self) -> None:
+        try:
+            data = self._stream.receive(min(self._missing, MAX_READ_BYTES) or READ_BYTES)
+        except BlockingIOError:
+            return
+        except OSError as error:
+            self.close(error)
+            return
+        if not data:
+            self._flush()
+            self.close(None)
+            return
+        self.was_active = True
+        if self._missing:
+            self._pieces.append(data)
+            self._missing -= len(data)
+            if self._missing:
+                if len(self._pieces) >= MAX_PIECES:
+                    self._pieces = [b"".join(self._pieces)]
+                return
+            data = b"".join(self._pieces)
+            self._pieces.clear()
+        elif self._data:
+            data = self._data[self._at :] + data
+        self._data = data
+        self._at = 0
+        self.resume()
+
+    def _deliver(self) -> None:
+        data = self._data
+        while len(data) - self._at >= 4:
+            size = int(read_i32_be(data, self._at))
+            if not 0 < size <= self._max_frame_bytes:
+                raise ProtocolError(
+                    f"A frame's length of {size:,} is outside 1 to {self._max_frame_bytes:,}. Check that the "
+                    "peer is not using TLS or HTTP on a plaintext port, or raise socket.request.max.bytes."
+                )
+            end = self._at + 4 + size
+            if end > len(data):
+                self._pieces.append(data[self._at :])
+                self._missing = end - len(data)
+                self._at = len(data)
+                break
+            if self._unsent_bytes >= MAX_UNSENT_BYTES:
+                self._flush()
+            if self.is_closed:
+                return
+            if self._unsent_bytes >= MAX_UNSENT_BYTES or not self._on_frame(data, self._at + 4, end):
+                self._set_reading(False)
+                return
+            if self.is_closed:
+                return
+            self._at = end
+        if self._at == len(data):
+            self._data = b""
+            self._at = 0
+        self._set_reading(True)
+
+    def _set_reading(self, reading: bool) -> None:
+        if reading != self._is_reading and not self.is_closed:
+            self._is_reading = reading
+            self._stream.watch_readable(self._read if reading else None)
+
+    def _flush(self) -> None:
+        try:
+            while self._unsent:
+                self._drop(self._send_some())
+        except BlockingIOError:
+            pass
+        except OSError as error:
+            self.close(error)
+        if bool(self._unsent) != self._is_blocked and not self.is_closed:
+            self._is_blocked = not self._is_blocked
+            self._stream.watch_writable(self.resume if self._is_blocked else None)
+
+    def _send_some(self) -> int:
+        buffers: list[bytes | memoryview] = []
+        for chunk in self._unsent:
+            if isinstance(chunk, bytes | memoryview):
+                buffers.append(chunk)
+                if len(buffers) == MAX_BUFFERS_PER_SEND:
+                    break
+            elif buffers:
+                break
+            else:
+                return self._stream.send_region(chunk, self._sent_of_first)
+        if self._sent_of_first:
+            buffers[0] = memoryview(buffers[0])[self._sent_of_first :]
+        return self._stream.send(buffers, len(buffers) < len(self._unsent))
+
+    def _drop(self, sent: int) -> None:
+        self.was_active = True
+        self._unsent_bytes -= sent
+        sent += self._sent_of_first
+        if not self._unsent_bytes:
+            self._unsent.clear()
+            sent = 0
+        while self._unsent and sent >= _size(self._unsent[0]):
+            sent -= _size(self._unsent.popleft())
+        self._sent_of_first = sent
+
+
+def _size(chunk: Chunk) -> int:
+    return len(chunk) if isinstance(chunk, bytes | memoryview) else chunk.size
