@@ -23,7 +23,7 @@ def pytest_addoption(parser):
         "--broker",
         choices=["klamm", "kafka"],
         default="klamm",
-        help="what the `broker` fixture runs; kafka shows whether a test itself is right",
+        help="what `broker` and `new_broker` run; kafka shows whether a test itself is right",
     )
 
 
@@ -71,14 +71,15 @@ def _blame_the_test_that_made_the_shared_broker_log_a_traceback(request):
 
 
 @pytest.fixture
-def new_broker(tmp_path):
+def new_broker(request, tmp_path):
     """`new_broker(*args, config={...})` starts a Klamm of the test's own, in a new directory."""
+    server_class = KafkaServer if request.config.getoption("--broker") == "kafka" else KlammServer
     numbers = itertools.count(1)
     with ExitStack() as stack:
 
         def start(*args, data_dir=None, **options):
             data_dir = data_dir or tmp_path / f"klamm-{next(numbers)}"
-            return stack.enter_context(KlammServer(data_dir, *args, **options))
+            return stack.enter_context(server_class(data_dir, *args, **options))
 
         yield start
 

@@ -105,7 +105,7 @@ class BrokerProcess:
         self.process.wait()
 
     def close(self):
-        """End the process, whatever state it is in, and drop its output."""
+        """Drop the output. A subclass ends the process first."""
         self._output.cleanup()
 
     def __enter__(self):
