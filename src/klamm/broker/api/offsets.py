@@ -1,0 +1,193 @@
+"""OffsetCommit, OffsetFetch and OffsetDelete. From version 10 the first two name topics by id."""
+
+from collections.abc import Sequence
+from typing import Final
+
+from klamm.broker.api.context import Call, Services
+from klamm.broker.groups.ledger import Commit, Committer
+from klamm.broker.groups.offsets import TopicPartition
+from klamm.errors import GroupIdNotFound, IllegalGeneration, KafkaError, UnknownTopicId
+from klamm.protocol.messages.consumer_offsets import OffsetCommitValue
+from klamm.protocol.messages.offset_commit import (
+    OffsetCommitRequest,
+    OffsetCommitResponse,
+    OffsetCommitResponsePartition,
+    OffsetCommitResponseTopic,
+)
+from klamm.protocol.messages.offset_delete import (
+    OffsetDeleteRequest,
+    OffsetDeleteResponse,
+    OffsetDeleteResponsePartition,
+    OffsetDeleteResponseTopic,
+)
+from klamm.protocol.messages.offset_fetch import (
+    OffsetFetchRequest,
+    OffsetFetchRequestTopics,
+    OffsetFetchResponse,
+    OffsetFetchResponseGroup,
+    OffsetFetchResponsePartition,
+    OffsetFetchResponsePartitions,
+    OffsetFetchResponseTopic,
+    OffsetFetchResponseTopics,
+)
+
+TOPIC_IDS_SINCE: Final = 10
+
+
+async def handle_offset_commit(
+    broker: Services, request: OffsetCommitRequest, call: Call
+) -> OffsetCommitResponse:
+    image, group_id, by_id = broker.metadata.image, request.group_id, call.version >= TOPIC_IDS_SINCE
+    response = OffsetCommitResponse()
+    commits: list[Commit] = []
+    undecided: list[OffsetCommitResponsePartition] = []
+    for asked in request.topics:
+        results = [OffsetCommitResponsePartition(each.partition_index) for each in asked.partitions]
+        response.topics.append(OffsetCommitResponseTopic(asked.name, asked.topic_id, results))
+        for each, result in zip(asked.partitions, results, strict=True):
+            try:
+                topic = image.topic_by_id(asked.topic_id) if by_id else image.topic(asked.name)
+                topic.partition(each.partition_index)
+            except KafkaError as error:
+                result.error_code = error.code
+                continue
+            undecided.append(result)
+            commits.append(
+                Commit(
+                    topic,
+                    each.partition_index,
+                    each.committed_offset,
+                    each.committed_leader_epoch,
+                    each.committed_metadata or "",
+                    request.retention_time_ms,
+                )
+            )
+    if not commits:
+        return response
+
+    who = Committer(request.member_id, request.group_instance_id, request.generation_id_or_member_epoch)
+    try:
+        shard = broker.groups.shard(group_id)
+        verdicts = await shard.run(lambda ledger, now: ledger.commit(group_id, who, commits, now))
+    except GroupIdNotFound as error:
+        verdicts = [error if call.version >= 9 else IllegalGeneration()] * len(commits)
+    except KafkaError as error:
+        verdicts = [error] * len(commits)
+    _fill_in(undecided, verdicts)
+    return response
+
+
+async def handle_offset_delete(
+    broker: Services, request: OffsetDeleteRequest, call: Call
+) -> OffsetDeleteResponse:
+    image, group_id = broker.metadata.image, request.group_id
+    response = OffsetDeleteResponse()
+    partitions: list[TopicPartition] = []
+    undecided: list[OffsetDeleteResponsePartition] = []
+    for asked in request.topics:
+        results = [OffsetDeleteResponsePartition(each.partition_index) for each in asked.partitions]
+        response.topics.append(OffsetDeleteResponseTopic(asked.name, results))
+        for result in results:
+            try:
+                image.topic(asked.name).partition(result.partition_index)
+            except KafkaError as error:
+                result.error_code = error.code
+            else:
+                undecided.append(result)
+                partitions.append((asked.name, result.partition_index))
+    try:
+        shard = broker.groups.named_shard(group_id)
+        _fill_in(
+            undecided, await shard.run(lambda ledger, now: ledger.delete_offsets(group_id, partitions, now))
+        )
+    except KafkaError as error:
+        return OffsetDeleteResponse(error_code=error.code)
+    return response
+
+
+def _fill_in(
+    results: Sequence[OffsetCommitResponsePartition | OffsetDeleteResponsePartition],
+    verdicts: Sequence[KafkaError | None],
+) -> None:
+    for result, verdict in zip(results, verdicts, strict=True):
+        if verdict is not None:
+            result.error_code = verdict.code
+
+
+async def handle_offset_fetch(
+    broker: Services, request: OffsetFetchRequest, call: Call
+) -> OffsetFetchResponse:
+    if call.version >= 8:
+        groups = [await _fetch(broker, each.group_id, each.topics, call.version) for each in request.groups]
+        return OffsetFetchResponse(groups=groups)
+
+    # The earlier versions say the same of one group, in structs of their own.
+    asked = None
+    if request.topics is not None:
+        asked = [
+            OffsetFetchRequestTopics(t.name, partition_indexes=t.partition_indexes) for t in request.topics
+        ]
+    group = await _fetch(broker, request.group_id, asked, call.version)
+    if group.error_code and call.version < 2:
+        # There is no place for the group's error but in each partition.
+        group.topics = [_without_offsets(topic, group.error_code) for topic in asked or ()]
+    topics = [
+        OffsetFetchResponseTopic(
+            topic.name,
+            [
+                OffsetFetchResponsePartition(
+                    p.partition_index, p.committed_offset, p.committed_leader_epoch, p.metadata, p.error_code
+                )
+                for p in topic.partitions
+            ],
+        )
+        for topic in group.topics
+    ]
+    return OffsetFetchResponse(topics=topics, error_code=group.error_code)
+
+
+async def _fetch(
+    broker: Services, group_id: str, asked: list[OffsetFetchRequestTopics] | None, version: int
+) -> OffsetFetchResponseGroup:
+    """`asked` is None for all of the group's offsets."""
+    names = broker.metadata.image.topic_names
+    named = [(names.get(t.topic_id) if version >= TOPIC_IDS_SINCE else t.name, t) for t in asked or ()]
+    wanted = [(name, index) for name, topic in named if name is not None for index in topic.partition_indexes]
+    try:
+        shard = broker.groups.shard(group_id)
+        found = await shard.run(lambda ledger, _: ledger.fetch(group_id, None if asked is None else wanted))
+    except KafkaError as error:
+        return OffsetFetchResponseGroup(group_id, error_code=error.code)
+    if asked is None:
+        return OffsetFetchResponseGroup(group_id, _by_topic(found))
+    group = OffsetFetchResponseGroup(group_id)
+    for name, topic in named:
+        if name is None:
+            group.topics.append(_without_offsets(topic, UnknownTopicId.code))
+        else:
+            partitions = [_offset(index, found.get((name, index))) for index in topic.partition_indexes]
+            group.topics.append(OffsetFetchResponseTopics(name, topic.topic_id, partitions))
+    return group
+
+
+def _by_topic(found: dict[TopicPartition, OffsetCommitValue]) -> list[OffsetFetchResponseTopics]:
+    topics: dict[str, OffsetFetchResponseTopics] = {}
+    for (name, index), value in found.items():
+        if name not in topics:
+            topics[name] = OffsetFetchResponseTopics(name, value.topic_id)
+        topics[name].partitions.append(_offset(index, value))
+    return list(topics.values())
+
+
+def _without_offsets(topic: OffsetFetchRequestTopics, error_code: int) -> OffsetFetchResponseTopics:
+    partitions = [_offset(index, None, error_code) for index in topic.partition_indexes]
+    return OffsetFetchResponseTopics(topic.name, topic.topic_id, partitions)
+
+
+def _offset(
+    index: int, value: OffsetCommitValue | None, error_code: int = 0
+) -> OffsetFetchResponsePartitions:
+    if value is None:
+        # The metadata is empty rather than null, which some clients cannot read.
+        return OffsetFetchResponsePartitions(index, -1, -1, "", error_code)
+    return OffsetFetchResponsePartitions(index, value.offset, value.leader_epoch, value.metadata)
