@@ -1,0 +1,1 @@
+"""Partitions on disk. Start reading at `log.py`; docs/storage.md describes the files."""

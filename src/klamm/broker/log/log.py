@@ -1,0 +1,415 @@
+"""One partition's log: batches at rising offsets, in segments, of which only the last is written to.
+
+An append is checked, then written, and only then noted, so one that fails changes nothing. It goes to the
+page cache; `sync` makes it durable. The log knows nothing of leaders or high watermarks: callers pass
+the offsets that they may not cross.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from klamm.broker.clock import Clock
+from klamm.broker.config.topic import TopicConfig
+from klamm.broker.log import retention, timestamps, truncation
+from klamm.broker.log.checkpoints import EpochCheckpoint
+from klamm.broker.log.contents import Contents
+from klamm.broker.log.failures import NotInCache, is_shortage, storage_error
+from klamm.broker.log.housekeeping import Housekeeper
+from klamm.broker.log.index import OFFSET_ENTRY, TIME_ENTRY, BadIndex, Cold
+from klamm.broker.log.reading import Reader, estimate_position, warm
+from klamm.broker.log.replicated import read_replicated
+from klamm.broker.log.segment import MAX_RELATIVE_OFFSET, Segment, create_segment
+from klamm.broker.log.syncer import Syncer
+from klamm.broker.log.timestamps import TimestampOffset
+from klamm.errors import KafkaStorageError, OffsetOutOfRange, RecordListTooLarge
+from klamm.protocol.payload import EMPTY, Region, Span
+from klamm.records.header import BatchHeader
+from klamm.records.validate import ValidBatch
+
+logger = logging.getLogger(__name__)
+
+
+class Log:
+    def __init__(
+        self,
+        contents: Contents,
+        config: TopicConfig,
+        clock: Clock,
+        *,
+        producer_id_expiration_ms: int,
+        on_start_lowered: Callable[[int], None],
+        on_possible_loss: Callable[[], None],
+    ) -> None:
+        self.contents = contents
+        self.config = config
+        self.path = contents.files.path
+        self.start_offset = contents.segments[0].base_offset
+        self.end_offset = contents.segments[-1].end_offset
+        self.synced_offset = contents.recovery_point
+        self.failure: KafkaStorageError | None = None
+        self.on_failure: Callable[[], None] | None = None
+        # Of batches that came since the manager last asked for a recovery point.
+        self.bytes_to_replay = 0
+        self.syncer = Syncer(contents, self._note_synced, self._fail)
+        self.housekeeper = Housekeeper(contents, self.syncer, self._react_to)
+        self._clock = clock
+        self._producer_id_expiration_ms = producer_id_expiration_ms
+        self._on_start_lowered = on_start_lowered
+        self._on_possible_loss = on_possible_loss
+        self._reader = Reader(contents.files.open_files, contents.truncations)
+        self._epoch_checkpoint = EpochCheckpoint(contents.files)
+        self._jitter = contents.files.random.getrandbits(62)
+        self._is_short = False
+
+    @property
+    def size(self) -> int:
+        return sum(segment.size for segment in self.contents.segments)
+
+    @property
+    def latest_epoch(self) -> int:
+        return self.contents.epochs.latest
+
+    # Writing
+
+    def append(self, batch: ValidBatch, leader_epoch: int, now_ms: int) -> int:
+        """Return the batch's base offset: for a producer's retry, the one that it was given before."""
+        if self.failure is not None:
+            raise KafkaStorageError(str(self.failure))
+        header, config, contents, offset = batch.header, self.config, self.contents, self.end_offset
+        if header.size > config.segment_bytes:
+            raise RecordListTooLarge(
+                f"A batch of {header.size:,} bytes does not fit in a segment of {config.segment_bytes:,}. "
+                "Send smaller batches, or raise the topic's segment.bytes."
+            )
+        if header.producer_id >= 0:
+            original = contents.producers.check(header, offset == 0)
+            if original is not None:
+                header.max_timestamp = original[1]
+                return original[0]
+
+        header.base_offset = offset
+        header.leader_epoch = leader_epoch
+        self._write(self._segment_for(header, now_ms), batch.buffers(offset, leader_epoch), header.size)
+        contents.note(header, config.index_interval_bytes, now_ms)
+        self.end_offset = offset + header.last_offset_delta + 1
+        return offset
+
+    def append_replicated(self, data: bytes, start: int, end: int, *, max_epoch: int, now_ms: int) -> None:
+        """Append a leader's batches as they are, up to the first from a leader after `max_epoch`."""
+        self.require_sound()
+        headers = read_replicated(data, start, end, max_epoch)
+        start_offset = self.start_offset
+        if headers and headers[0].base_offset < self.end_offset:
+            self._begin_within(headers[0])
+        first = 0
+        while first < len(headers):
+            segment = self._segment_for(headers[first], now_ms)
+            size, last = headers[first].size, first + 1
+            while (
+                last < len(headers) and segment.size + size + headers[last].size <= self.config.segment_bytes
+            ):
+                size += headers[last].size
+                last += 1
+            self._write(segment, [memoryview(data)[start : start + size]], size)
+            for header in headers[first:last]:
+                self.contents.note(header, self.config.index_interval_bytes, now_ms)
+            self.end_offset = segment.end_offset
+            self.start_offset = start_offset
+            start, first = start + size, last
+
+    def sync(self) -> asyncio.Future[None]:
+        """Make all that was appended so far durable, and then move `synced_offset`."""
+        return self.syncer.sync()
+
+    def _begin_within(self, header: BatchHeader) -> None:
+        """DeleteRecords can leave a leader's log starting in the middle of a batch, and ours with it."""
+        if self.start_offset < self.end_offset or header.last_offset < self.end_offset:
+            raise OffsetOutOfRange(
+                f"The leader sent offset {header.base_offset}, but {self.path!r} is at {self.end_offset}."
+            )
+        self.restart_at(header.base_offset)
+
+    def _segment_for(self, header: BatchHeader, now_ms: int) -> Segment:
+        segment, config = self.contents.segments[-1], self.config
+        age = (header.max_timestamp if header.max_timestamp >= 0 else now_ms) - segment.first_timestamp
+        if config.segment_jitter_ms:
+            age += self._jitter % min(config.segment_jitter_ms, config.segment_ms)
+        if segment.size and (
+            segment.size + header.size > config.segment_bytes
+            or age > config.segment_ms
+            or (segment.offsets.count + 1) * OFFSET_ENTRY.size > config.segment_index_bytes
+            # The time index keeps room for the entry that ends it.
+            or (segment.times.count + 2) * TIME_ENTRY.size > config.segment_index_bytes
+            or header.base_offset + header.last_offset_delta - segment.base_offset > MAX_RELATIVE_OFFSET
+        ):
+            return self.roll()
+        return segment
+
+    def roll(self) -> Segment:
+        """Start a new segment. The old one is synced in the background."""
+        try:
+            if self.syncer.has_loose_truncation:
+                # Otherwise a power cut could put the truncated batches back, between the old and the new.
+                self._sync_now()
+            segment = create_segment(self.contents.files, self.end_offset)
+        except OSError as error:
+            raise self._react_to(error) from error
+        self.contents.add_segment(segment)
+        self._jitter = self.contents.files.random.getrandbits(62)
+        self.syncer.directory_changed = True
+        self.request_recovery_point()
+        return segment
+
+    def _write(self, segment: Segment, buffers: Sequence[bytes | memoryview], size: int) -> None:
+        file = segment.handle.file
+        try:
+            if file is None:
+                file = segment.handle.open()
+            file.write(buffers, segment.size, size)
+        except OSError as error:
+            try:
+                if file is not None:
+                    file.truncate(segment.size)
+            except OSError as second_error:
+                raise self._fail(second_error) from error
+            raise self._react_to(error) from error
+        self.bytes_to_replay += size
+
+    # Reading
+
+    def read(
+        self,
+        offset: int,
+        *,
+        until: int,
+        max_bytes: int,
+        at_least_one: bool,
+        copy: bool = False,
+        wait: bool = False,
+    ) -> Span | Region:
+        """Batches of one segment that lie below `until`, from the first that reaches `offset`.
+
+        The last may be cut short by `max_bytes`. Unless told to `wait`, raises NotInCache rather than
+        wait for the disk.
+        """
+        self.require_sound()
+        if not self.start_offset <= offset <= self.end_offset:
+            raise OffsetOutOfRange(f"Offset {offset} is outside {self.start_offset} to {self.end_offset}.")
+        segment = self.contents.segment_from(offset) if offset < until else None
+        if segment is None:
+            return EMPTY
+        try:
+            try:
+                return self._reader.read(segment, offset, until, max_bytes, at_least_one, copy, wait)
+            except BadIndex:
+                self.reindex(segment)
+                return self._reader.read(segment, offset, until, max_bytes, at_least_one, copy, True)
+        except Cold as cold:
+            ready = self.contents.files.disk.run(partial(warm, segment, offset, cold.position, max_bytes))
+            raise NotInCache(ready) from None
+        except OSError as error:
+            raise self._react_to(error) from error
+
+    def bytes_between(self, offset: int, until: int) -> int:
+        """Exact near the end of the log, an estimate elsewhere, and 0 only if the range is empty."""
+        until = min(until, self.end_offset)
+        if offset >= until:
+            return 0
+        segments = self.contents.segments
+        first, last = self.contents.number_of(offset), self.contents.number_of(until)
+        total = estimate_position(segments[last], until) - estimate_position(segments[first], offset)
+        for number in range(first, last):
+            total += segments[number].size
+        return max(total, 1)
+
+    async def offset_for_timestamp(self, timestamp: int, *, until: int) -> TimestampOffset | None:
+        """The first record whose timestamp is at least this one."""
+        return await timestamps.first_from(self, timestamp, until)
+
+    async def offset_of_max_timestamp(self, *, until: int) -> TimestampOffset | None:
+        """The first of the records that have the largest timestamp."""
+        return await timestamps.first_of_largest(self, until)
+
+    def reindex(self, segment: Segment) -> None:
+        logger.warning("%r and its indexes disagree, so it is read again.", segment.handle.path)
+        try:
+            segment.reindex(self.config.index_interval_bytes)
+        except OSError as error:
+            raise self._fail(error) from error
+        if segment is not self.contents.segments[-1]:
+            segment.index_max_timestamp()
+        self.request_recovery_point()
+
+    # Leader epochs
+
+    def begin_epoch(self, epoch: int) -> None:
+        self.contents.epochs.begin(epoch, self.end_offset)
+
+    def epoch_at(self, offset: int) -> int:
+        return self.contents.epochs.at(offset)
+
+    def end_of_epoch(self, epoch: int) -> tuple[int, int]:
+        """The largest epoch here up to `epoch` and the offset where it ends, or (-1, -1)."""
+        return self.contents.epochs.end_of(epoch, self.start_offset, self.end_offset)
+
+    # Removing records
+
+    def truncate_to(self, offset: int) -> None:
+        """Remove the batch that holds `offset` and all after it, so the log may end below `offset`."""
+        self.require_sound()
+        contents = self.contents
+        if offset >= self.end_offset:
+            contents.epochs.restore(contents.epochs.below(self.end_offset))
+        elif offset < contents.segments[0].base_offset:
+            self.restart_at(offset)
+        else:
+            interval, now_ms = self.config.index_interval_bytes, self._clock.wall_ms()
+            self._shorten(partial(truncation.truncate, contents, offset, interval, now_ms))
+            self._move_start(min(self.start_offset, self.end_offset))
+
+    def restart_at(self, offset: int) -> None:
+        """Remove all records, and give the next one this offset."""
+        self.require_sound()
+        self._shorten(partial(truncation.restart, self.contents, offset))
+        self._move_start(offset)
+
+    def advance_start_offset(self, offset: int) -> None:
+        """Hide the records below `offset`. Retention removes their segments."""
+        self.require_sound()
+        if offset > self.end_offset:
+            raise OffsetOutOfRange(f"The log cannot start at {offset}: it ends at {self.end_offset}.")
+        self.start_offset = max(self.start_offset, offset)
+
+    def apply_retention(self, now_ms: int, high_watermark: int, *, delete: bool = True) -> None:
+        """Forget idle producers and, if `delete`, let go of old segments. Errors are logged, not raised."""
+        if self.failure is not None:
+            return
+        contents = self.contents
+        contents.producers.expire(now_ms - self._producer_id_expiration_ms)
+        if not delete:
+            return
+        count = retention.count_expired(
+            contents.segments, self.config, self.start_offset, high_watermark, now_ms
+        )
+        if count == len(contents.segments):
+            try:
+                self.roll()
+            except KafkaStorageError:
+                count -= 1
+        if count:
+            contents.expired += contents.segments[:count]
+            del contents.segments[:count]
+            self.start_offset = max(self.start_offset, contents.segments[0].base_offset)
+            contents.epochs.forget_before(contents.segments[0].base_offset)
+        if contents.expired:
+            self.housekeeper.wake()
+
+    def _shorten(self, remove: Callable[[], list[str]]) -> None:
+        try:
+            if self.syncer.has_loose_truncation and self.syncer.directory_changed:
+                # A recovery point that was removed just before a crash must not outlive this truncation.
+                self.contents.files.sync()
+            retired = remove()
+        except OSError as error:
+            raise self._fail(error) from error
+        self.end_offset = self.contents.segments[-1].end_offset
+        self.synced_offset = min(self.synced_offset, self.end_offset)
+        self.syncer.note_truncation(self.end_offset)
+        if retired:
+            self.syncer.directory_changed = True
+            self.housekeeper.remove_later(retired)
+        self.sync()
+
+    def _move_start(self, offset: int) -> None:
+        if offset < self.start_offset:
+            try:
+                self._on_start_lowered(offset)
+            except OSError as error:
+                raise self._fail(error) from error
+        self.start_offset = offset
+
+    # Upkeep
+
+    def resync(self, *, at_once: bool) -> None:
+        """After a crash, whatever the last run did to these files may be only in the page cache."""
+        self.syncer.directory_changed = self.syncer.has_loose_truncation = True
+        if at_once:
+            self._sync_now()
+        else:
+            self.sync()
+
+    def request_recovery_point(self) -> None:
+        self.bytes_to_replay = 0
+        self.housekeeper.request_recovery_point()
+
+    def write_buffered(self, min_index_bytes: int = 0) -> None:
+        """Write what waits in memory, and is needed by no restart: index entries and the epoch history."""
+        if self.failure is not None:
+            return
+        self._is_short = False
+        active = self.contents.segments[-1]
+        try:
+            if len(active.offsets.unwritten) >= min_index_bytes:
+                active.write_indexes()
+            self._epoch_checkpoint.write(self.contents.epochs, self.start_offset)
+        except OSError as error:
+            self._react_to(error)
+
+    async def close(self) -> bool:
+        """Stop serving. True if everything is durable, and the next start has nothing to read."""
+        self.write_buffered()
+        await self.housekeeper.idle()
+        if self.end_offset != self.contents.recovery_point or self.housekeeper.needs_recovery_point:
+            self.request_recovery_point()
+            await self.housekeeper.idle()
+        with suppress(KafkaStorageError):
+            await self.sync()
+        is_durable = (
+            self.failure is None and self.synced_offset == self.end_offset == self.contents.recovery_point
+        )
+        self.abandon(KafkaStorageError(f"{self.path!r} is closed."))
+        return is_durable
+
+    def abandon(self, reason: KafkaStorageError) -> None:
+        """Stop serving, and touch the files no more."""
+        self.failure = self.failure or reason
+        self.syncer.stop(self.failure)
+        self.housekeeper.stop()
+        for segment in self.contents.expired + self.contents.segments:
+            segment.release()
+
+    def _note_synced(self, offset: int) -> None:
+        self.synced_offset = offset
+
+    def _sync_now(self) -> None:
+        try:
+            self.syncer.sync_now()
+        except OSError as error:
+            raise self._fail(error) from error
+
+    def require_sound(self) -> None:
+        if self.failure is not None:
+            raise KafkaStorageError(str(self.failure))
+
+    def _react_to(self, error: OSError) -> KafkaStorageError:
+        if not is_shortage(error):
+            return self._fail(error)
+        refusal = storage_error(self.path, error)
+        if not self._is_short:
+            # Once between checkpoints, not once for each request.
+            self._is_short = True
+            logger.warning("%s", refusal)
+        return refusal
+
+    def _fail(self, error: OSError) -> KafkaStorageError:
+        failure = storage_error(self.path, error)
+        if self.failure is None:
+            logger.error("%s", failure)
+            self.abandon(KafkaStorageError(str(failure)))
+            self._on_possible_loss()
+            if self.on_failure is not None:
+                self.on_failure()
+        return failure
