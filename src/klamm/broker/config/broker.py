@@ -1,6 +1,7 @@
 """Every setting of a broker: its own, declared here, and the defaults that it gives to topics."""
 
-from typing import Annotated, Final
+from collections.abc import Mapping
+from typing import Annotated, Any, Final
 
 from msgspec import Struct
 
@@ -71,3 +72,18 @@ def _inherited_by(topic_setting: Setting) -> list[Setting]:
 OWN_SETTINGS: Final = declared_by(BrokerConfig)
 TOPIC_DEFAULTS: Final = {s.name: s for topic in TOPIC_SETTINGS.values() for s in _inherited_by(topic)}
 BROKER_SETTINGS: Final = OWN_SETTINGS | TOPIC_DEFAULTS
+# Those that may be changed while the broker runs.
+DYNAMIC_KEYS: Final = tuple(s.inherits[0].name for s in TOPIC_SETTINGS.values() if s.inherits)
+
+_WEAKEST_FIRST: Final = [(s.attribute, *key) for s in TOPIC_SETTINGS.values() for key in reversed(s.inherits)]
+
+
+def as_topic_values(properties: Mapping[str, str]) -> dict[str, Any]:
+    """The attributes of TopicConfig that these broker keys set."""
+    values = {}
+    for attribute, name, scale in _WEAKEST_FIRST:
+        if name in properties:
+            value = TOPIC_DEFAULTS[name].parse(properties[name])
+            # No limit is -1 in any unit.
+            values[attribute] = value * scale if scale > 1 and isinstance(value, int) and value > 0 else value
+    return values

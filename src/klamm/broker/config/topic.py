@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from klamm.broker.config.settings import NO_EFFECT, Caveat, Inherits, declared_by
 from klamm.broker.config.values import BOOLEAN, INT32_MAX, INT64_MAX, RATIO, int32, int64, list_of, one_of
+from klamm.errors import InvalidConfig
 
 MINUTE_MS: Final = 60_000
 HOUR_MS: Final = 60 * MINUTE_MS
@@ -93,13 +94,20 @@ class TopicConfig(Struct, frozen=True, kw_only=True):
     preallocate: Annotated[bool, BOOLEAN, Inherits("log.preallocate"), NO_EFFECT] = False
     errors_deadletterqueue_group_enable: Annotated[bool, BOOLEAN, NO_EFFECT] = False
 
-    remote_storage_enable: Annotated[bool, BOOLEAN, Caveat("Klamm has no tiered storage.", "true")] = False
+    remote_storage_enable: Annotated[bool, BOOLEAN] = False
     local_retention_ms: Annotated[int, int64(-2), Inherits("log.local.retention.ms"), NO_EFFECT] = -2
     local_retention_bytes: Annotated[int, int64(-2), Inherits("log.local.retention.bytes"), NO_EFFECT] = -2
     remote_copy_lag_ms: Annotated[int, int64(-1), Inherits("log.remote.copy.lag.ms"), NO_EFFECT] = 0
     remote_copy_lag_bytes: Annotated[int, int64(-1), Inherits("log.remote.copy.lag.bytes"), NO_EFFECT] = -1
     remote_log_copy_disable: Annotated[bool, BOOLEAN, NO_EFFECT] = False
     remote_log_delete_on_disable: Annotated[bool, BOOLEAN, NO_EFFECT] = False
+
+    def check(self) -> None:
+        """Raise InvalidConfig for values that are each in range, but cannot be honoured."""
+        if self.min_compaction_lag_ms > self.max_compaction_lag_ms:
+            raise InvalidConfig("min.compaction.lag.ms must not exceed max.compaction.lag.ms.")
+        if self.remote_storage_enable:
+            raise InvalidConfig("Klamm has no tiered storage, so remote.storage.enable must be false.")
 
 
 TOPIC_SETTINGS: Final = declared_by(TopicConfig)

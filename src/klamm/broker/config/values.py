@@ -96,4 +96,4 @@ BOOLEAN: Final = Kind(
     ConfigType.BOOLEAN, "true or false", lambda t: {"true": True, "false": False}.get(t.lower())
 )
 RATIO: Final = Kind(ConfigType.DOUBLE, "a number from 0 to 1", _read_ratio)
-TEXT: Final = Kind(ConfigType.STRING, "text", str)
+TEXT: Final = Kind(ConfigType.STRING, "printable text", lambda t: t if t.isprintable() else None)

@@ -1,0 +1,5 @@
+"""Lets `python -m klamm` do what `klamm` does."""
+
+from klamm.cli import main
+
+main()

@@ -1,0 +1,56 @@
+"""Creates the topics that come into being on first use."""
+
+import logging
+from collections.abc import Sequence
+from typing import Final
+
+from klamm.broker.api.admin import carry_out
+from klamm.broker.api.context import Services
+from klamm.broker.config.broker import BrokerConfig
+from klamm.broker.metadata.image import INTERNAL_TOPICS, OFFSETS_TOPIC, Topic
+from klamm.broker.metadata.outcomes import Outcome
+from klamm.broker.metadata.topics import NewTopic, create_topics
+from klamm.errors import KafkaError, TopicAlreadyExists
+
+logger = logging.getLogger(__name__)
+
+# The client's other requests wait behind this one, and it will ask again anyway.
+TIMEOUT_MS: Final = 5000
+
+
+async def ensure_topic(broker: Services, name: str) -> Topic:
+    """The topic of that name, created if need be. Raises KafkaError."""
+    if name not in broker.metadata.image.topics:
+        for outcome in await create_missing(broker, [name]):
+            if isinstance(outcome, KafkaError) and name not in broker.metadata.image.topics:
+                raise outcome
+    return broker.metadata.image.topic(name)
+
+
+async def create_missing(broker: Services, names: Sequence[str]) -> list[Outcome]:
+    # The other internal topics would get the wrong settings, and have no coordinator here.
+    wanted = [_new(broker.config, n) for n in names if n == OFFSETS_TOPIC or n not in INTERNAL_TOPICS]
+    outcomes = await carry_out(
+        broker,
+        lambda image: create_topics(broker.config, image, broker.random, wanted),
+        items=len(wanted),
+        timeout_ms=TIMEOUT_MS,
+    )
+    for new, outcome in zip(wanted, outcomes, strict=True):
+        # Clients are only told that the topic is unknown, so this is the one place to find the cause.
+        if isinstance(outcome, KafkaError) and not isinstance(outcome, TopicAlreadyExists):
+            logger.warning("Could not create topic %r on first use: %s", new.name, outcome)
+            break
+    return outcomes
+
+
+def _new(config: BrokerConfig, name: str) -> NewTopic:
+    if name != OFFSETS_TOPIC:
+        return NewTopic(name)
+    settings = [
+        ("cleanup.policy", "compact"),
+        ("compression.type", "producer"),
+        ("segment.bytes", str(config.offsets_topic_segment_bytes)),
+    ]
+    partitions, factor = config.offsets_topic_num_partitions, config.offsets_topic_replication_factor
+    return NewTopic(name, partitions, factor, config=settings)

@@ -1,0 +1,197 @@
+"""Metadata, DescribeCluster and DescribeTopicPartitions: the image, as clients may see it."""
+
+from typing import Final
+
+from klamm.broker.api.authorized_operations import CLUSTER_OPERATIONS, NOT_REQUESTED, TOPIC_OPERATIONS
+from klamm.broker.api.auto_create import create_missing
+from klamm.broker.api.context import Call, Services
+from klamm.broker.metadata.image import INTERNAL_TOPICS, NO_LEADER, Image, Registration, Topic
+from klamm.broker.metadata.topics import is_legal_name
+from klamm.errors import (
+    InvalidRequest,
+    InvalidTopic,
+    LeaderNotAvailable,
+    MismatchedEndpointType,
+    ReplicaNotAvailable,
+    UnknownTopicId,
+    UnknownTopicOrPartition,
+    UnsupportedEndpointType,
+)
+from klamm.protocol.messages.describe_cluster import (
+    DescribeClusterBroker,
+    DescribeClusterRequest,
+    DescribeClusterResponse,
+)
+from klamm.protocol.messages.describe_topic_partitions import (
+    Cursor,
+    DescribeTopicPartitionsRequest,
+    DescribeTopicPartitionsResponse,
+    DescribeTopicPartitionsResponsePartition,
+    DescribeTopicPartitionsResponseTopic,
+)
+from klamm.protocol.messages.metadata import (
+    MetadataRequest,
+    MetadataResponse,
+    MetadataResponseBroker,
+    MetadataResponsePartition,
+    MetadataResponseTopic,
+)
+from klamm.protocol.schema import NO_UUID
+
+BROKER_ENDPOINT: Final = 1
+CONTROLLER_ENDPOINT: Final = 2
+
+_Visible = dict[int, Registration]
+
+
+async def handle_metadata(broker: Services, request: MetadataRequest, call: Call) -> MetadataResponse:
+    image = broker.metadata.image
+    asked = request.topics or []
+    ids = dict.fromkeys(topic.topic_id for topic in asked if topic.topic_id != NO_UUID)
+    names = dict.fromkeys(topic.name for topic in asked if topic.name is not None)
+    # Versions 10 and 11 have the field for an id, but Kafka never served it.
+    if call.version < 12 if ids else any(topic.name is None for topic in asked):
+        refused = [MetadataResponseTopic(InvalidRequest.code, t.name or "", t.topic_id) for t in asked]
+        return MetadataResponse(topics=refused, error_code=InvalidRequest.code)
+    if ids:
+        names = dict.fromkeys(image.topic_names[key] for key in ids if key in image.topic_names)
+    elif request.topics is None or (call.version == 0 and not asked):
+        names = dict.fromkeys(image.topics)
+
+    visible = _visible_brokers(image)
+    operations = TOPIC_OPERATIONS if request.include_topic_authorized_operations else NOT_REQUESTED
+    topics = [MetadataResponseTopic(UnknownTopicId.code, None, i) for i in ids if i not in image.topic_names]
+    for name in names:
+        entry = MetadataResponseTopic(0, name, NO_UUID, name in INTERNAL_TOPICS, [], operations)
+        if topic := image.topics.get(name):
+            entry.topic_id = topic.id
+            indexes = range(len(topic.partitions))
+            entry.partitions = [_metadata_partition(broker, visible, topic, i, call.version) for i in indexes]
+        else:
+            entry.error_code = _absence(name)
+        topics.append(entry)
+
+    if request.allow_auto_topic_creation and broker.config.auto_create_topics_enable:
+        missing = [name for name in names if name not in image.topics and is_legal_name(name)]
+        if missing:
+            # They are still reported as unknown, as Kafka does, and are there when the client asks again.
+            await create_missing(broker, missing)
+    return MetadataResponse(
+        brokers=[MetadataResponseBroker(b.node_id, b.host, b.port, b.rack) for b in visible.values()],
+        cluster_id=image.cluster_id,
+        controller_id=_controller(image, visible),
+        topics=topics,
+        cluster_authorized_operations=_cluster_operations(request.include_cluster_authorized_operations),
+    )
+
+
+def _metadata_partition(
+    broker: Services, visible: _Visible, topic: Topic, index: int, version: int
+) -> MetadataResponsePartition:
+    state = topic.partitions[index]
+    leader = _leader(broker, visible, topic, index)
+    replicas, isr = list(state.replicas), list(state.isr)
+    offline = [node for node in replicas if node not in visible]
+    error_code = 0
+    if version == 0 and offline:
+        # The first clients failed on a replica that was not among the brokers.
+        replicas, isr = [n for n in replicas if n in visible], [n for n in isr if n in visible]
+        error_code = ReplicaNotAvailable.code
+    if leader == NO_LEADER:
+        error_code = LeaderNotAvailable.code
+    return MetadataResponsePartition(error_code, index, leader, state.leader_epoch, replicas, isr, offline)
+
+
+def handle_describe_cluster(
+    broker: Services, request: DescribeClusterRequest, call: Call
+) -> DescribeClusterResponse:
+    if request.endpoint_type != BROKER_ENDPOINT:
+        is_known = request.endpoint_type == CONTROLLER_ENDPOINT
+        return DescribeClusterResponse(
+            error_code=MismatchedEndpointType.code if is_known else UnsupportedEndpointType.code,
+            error_message="Klamm has only broker endpoints. Connect with bootstrap.servers.",
+        )
+    image = broker.metadata.image
+    visible = _visible_brokers(image)
+    listed = image.brokers if request.include_fenced_brokers else visible
+    return DescribeClusterResponse(
+        cluster_id=image.cluster_id,
+        controller_id=_controller(image, visible),
+        brokers=[DescribeClusterBroker(b.node_id, b.host, b.port, b.rack, b.fenced) for b in listed.values()],
+        cluster_authorized_operations=_cluster_operations(request.include_cluster_authorized_operations),
+    )
+
+
+def handle_describe_topic_partitions(
+    broker: Services, request: DescribeTopicPartitionsRequest, call: Call
+) -> DescribeTopicPartitionsResponse:
+    image = broker.metadata.image
+    asked = [topic.name for topic in request.topics]
+    cursor = request.cursor or Cursor()
+    if cursor.partition_index < 0 or (request.cursor and asked and cursor.topic_name not in asked):
+        refused = [DescribeTopicPartitionsResponseTopic(InvalidRequest.code, name) for name in asked]
+        return DescribeTopicPartitionsResponse(topics=refused)
+
+    response = DescribeTopicPartitionsResponse()
+    visible = _visible_brokers(image)
+    room = max(1, min(request.response_partition_limit, broker.config.max_request_partition_size_limit))
+    for name in sorted({name for name in asked or image.topics if name >= cursor.topic_name}):
+        topic = image.topics.get(name)
+        if room == 0:
+            if topic is None:
+                continue
+            response.next_cursor = Cursor(name, 0)
+            break
+        entry = DescribeTopicPartitionsResponseTopic(
+            0, name, NO_UUID, name in INTERNAL_TOPICS, [], TOPIC_OPERATIONS
+        )
+        response.topics.append(entry)
+        if topic is None:
+            entry.error_code = _absence(name)
+            continue
+        remaining = range(cursor.partition_index if name == cursor.topic_name else 0, len(topic.partitions))
+        entry.topic_id = topic.id
+        entry.partitions = [_described_partition(broker, visible, topic, index) for index in remaining[:room]]
+        if len(remaining) > room:
+            response.next_cursor = Cursor(name, remaining[room])
+            break
+        room -= len(remaining)
+    return response
+
+
+def _described_partition(
+    broker: Services, visible: _Visible, topic: Topic, index: int
+) -> DescribeTopicPartitionsResponsePartition:
+    state = topic.partitions[index]
+    return DescribeTopicPartitionsResponsePartition(
+        partition_index=index,
+        leader_id=_leader(broker, visible, topic, index),
+        leader_epoch=state.leader_epoch,
+        replica_nodes=list(state.replicas),
+        isr_nodes=list(state.isr),
+        eligible_leader_replicas=list(state.elr),
+        last_known_elr=list(state.last_known_elr),
+        offline_replicas=[node for node in state.replicas if node not in visible],
+    )
+
+
+def _visible_brokers(image: Image) -> _Visible:
+    return {node: registration for node, registration in image.brokers.items() if not registration.fenced}
+
+
+def _leader(broker: Services, visible: _Visible, topic: Topic, index: int) -> int:
+    leader = broker.replicas.leader_for_clients(topic, index)
+    return leader if leader in visible else NO_LEADER
+
+
+def _controller(image: Image, visible: _Visible) -> int:
+    # Admin clients need an address for it, and any broker serves their requests.
+    return image.controller_id if image.controller_id in visible else next(iter(visible), -1)
+
+
+def _cluster_operations(wanted: bool) -> int:
+    return CLUSTER_OPERATIONS if wanted else NOT_REQUESTED
+
+
+def _absence(name: str) -> int:
+    return UnknownTopicOrPartition.code if is_legal_name(name) else InvalidTopic.code

@@ -1,0 +1,155 @@
+"""The keys of a Kafka broker that Klamm does not have: most are harmless, and some must not be ignored.
+
+Knowing them all is what tells a key that means nothing here from a misspelt one.
+"""
+
+from typing import Final
+
+from klamm.broker.config.values import split
+from klamm.errors import InvalidConfig
+
+_SECURITY_PREFIXES: Final = ("ssl.", "sasl.", "listener.name.")
+# Kafka hands keys with these beginnings to its plug-ins.
+_OPEN_PREFIXES: Final = (*_SECURITY_PREFIXES, "config.providers.", "rlmm.config.", "rsm.config.")
+
+# What Klamm would need in order to honour each key, and the value that asks for nothing.
+_UNSAFE_TO_IGNORE: Final = {
+    "allow.everyone.if.no.acl.found": ("authorizer", "true"),
+    "alter.config.policy.class.name": ("policy plug-ins", ""),
+    "authorizer.class.name": ("authorizer", ""),
+    "config.providers": ("config providers", ""),
+    "create.topic.policy.class.name": ("policy plug-ins", ""),
+    "delegation.token.secret.key": ("delegation tokens", ""),
+    "principal.builder.class": ("authentication", ""),
+    "remote.log.storage.system.enable": ("tiered storage", "false"),
+    "security.inter.broker.protocol": ("TLS or SASL", "plaintext"),
+    "ssl.client.auth": ("TLS", "none"),
+    "super.users": ("authorizer", ""),
+    "zookeeper.connect": ("ZooKeeper store", ""),
+}
+
+_KAFKA_4 = """
+    add.partitions.to.txn.retry.backoff.max.ms add.partitions.to.txn.retry.backoff.ms
+    alter.config.policy.class.name alter.log.dirs.replication.quota.window.num
+    alter.log.dirs.replication.quota.window.size.seconds authorizer.class.name
+    auto.leader.rebalance.enable background.threads broker.heartbeat.interval.ms broker.session.timeout.ms
+    client.quota.callback.class config.providers connection.failed.authentication.delay.ms
+    connections.max.reauth.ms controlled.shutdown.enable controller.performance.always.log.threshold.ms
+    controller.performance.sample.period.ms controller.quorum.append.linger.ms
+    controller.quorum.auto.join.enable controller.quorum.bootstrap.servers
+    controller.quorum.election.backoff.max.ms controller.quorum.election.timeout.ms
+    controller.quorum.fetch.max.bytes controller.quorum.fetch.snapshot.max.bytes
+    controller.quorum.fetch.timeout.ms controller.quorum.request.timeout.ms
+    controller.quorum.retry.backoff.ms controller.quorum.voters controller.quota.window.num
+    controller.quota.window.size.seconds controller.socket.timeout.ms cordoned.log.dirs
+    create.topic.policy.class.name delegation.token.expiry.check.interval.ms
+    delegation.token.expiry.time.ms delegation.token.max.lifetime.ms delegation.token.secret.key
+    delete.records.purgatory.purge.interval.requests early.start.listeners
+    errors.deadletterqueue.auto.create.topics.enable errors.deadletterqueue.topic.name.prefix
+    fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable
+    group.consumer.assignment.interval.ms group.consumer.assignor.offload.enable group.consumer.assignors
+    group.consumer.heartbeat.interval.ms group.consumer.max.assignment.interval.ms
+    group.consumer.max.heartbeat.interval.ms group.consumer.max.session.timeout.ms group.consumer.max.size
+    group.consumer.migration.policy group.consumer.min.assignment.interval.ms
+    group.consumer.min.heartbeat.interval.ms group.consumer.min.session.timeout.ms
+    group.consumer.regex.refresh.interval.ms group.consumer.session.timeout.ms
+    group.coordinator.append.linger.ms group.coordinator.background.threads
+    group.coordinator.cached.buffer.max.bytes group.coordinator.rebalance.protocols
+    group.coordinator.threads group.share.assignment.interval.ms group.share.assignor.offload.enable
+    group.share.assignors group.share.delivery.count.limit group.share.dlq.manager.class.name
+    group.share.heartbeat.interval.ms group.share.initialize.retry.interval.ms
+    group.share.max.assignment.interval.ms group.share.max.delivery.count.limit
+    group.share.max.heartbeat.interval.ms group.share.max.partition.max.record.locks
+    group.share.max.record.lock.duration.ms group.share.max.session.timeout.ms
+    group.share.max.share.sessions group.share.max.size group.share.min.assignment.interval.ms
+    group.share.min.delivery.count.limit group.share.min.heartbeat.interval.ms
+    group.share.min.partition.max.record.locks group.share.min.record.lock.duration.ms
+    group.share.min.session.timeout.ms group.share.partition.max.record.locks
+    group.share.persister.class.name group.share.record.lock.duration.ms group.share.session.timeout.ms
+    group.streams.acceptable.recovery.lag group.streams.assignment.interval.ms
+    group.streams.assignor.offload.enable group.streams.assignors group.streams.heartbeat.interval.ms
+    group.streams.initial.rebalance.delay.ms group.streams.max.assignment.interval.ms
+    group.streams.max.heartbeat.interval.ms group.streams.max.session.timeout.ms group.streams.max.size
+    group.streams.max.standby.replicas group.streams.max.warmup.replicas
+    group.streams.min.assignment.interval.ms group.streams.min.heartbeat.interval.ms
+    group.streams.min.session.timeout.ms group.streams.min.task.offset.interval.ms
+    group.streams.num.standby.replicas group.streams.num.warmup.replicas
+    group.streams.rack.aware.assignment.tags group.streams.session.timeout.ms
+    group.streams.task.offset.interval.ms group.streams.topology.description.plugin.class
+    initial.broker.registration.timeout.ms inter.broker.listener.name
+    internal.metadata.delete.delay.millis internal.metadata.log.segment.bytes
+    internal.metadata.max.batch.size.in.bytes kafka.metrics.polling.interval.secs kafka.metrics.reporters
+    leader.imbalance.check.interval.seconds log.cleaner.backoff.ms log.cleaner.dedupe.buffer.size
+    log.cleaner.enable log.cleaner.io.buffer.load.factor log.cleaner.io.buffer.size
+    log.cleaner.io.max.bytes.per.second log.cleaner.threads log.dir.failure.timeout.ms
+    log.flush.start.offset.checkpoint.interval.ms log.initial.task.delay.ms max.connection.creation.rate
+    max.connections max.connections.per.ip max.connections.per.ip.overrides metadata.log.dir
+    metadata.log.max.record.bytes.between.snapshots metadata.log.max.snapshot.interval.ms
+    metadata.log.segment.bytes metadata.log.segment.ms metadata.max.idle.interval.ms
+    metadata.max.retention.bytes metadata.max.retention.ms metric.reporters metrics.num.samples
+    metrics.recording.level metrics.sample.window.ms num.io.threads num.network.threads
+    num.recovery.threads.per.data.dir num.replica.alter.log.dirs.threads num.replica.fetchers
+    offsets.load.buffer.size offsets.topic.compression.codec principal.builder.class process.roles
+    producer.id.expiration.check.interval.ms producer.purgatory.purge.interval.requests
+    queued.max.request.bytes queued.max.requests quota.window.num quota.window.size.seconds
+    remote.fetch.max.wait.ms remote.list.offsets.request.timeout.ms
+    remote.log.index.file.cache.total.size.bytes remote.log.index.file.cache.ttl.ms
+    remote.log.manager.copier.thread.pool.size remote.log.manager.copy.max.bytes.per.second
+    remote.log.manager.copy.quota.window.num remote.log.manager.copy.quota.window.size.seconds
+    remote.log.manager.expiration.thread.pool.size remote.log.manager.fetch.max.bytes.per.second
+    remote.log.manager.fetch.quota.window.num remote.log.manager.fetch.quota.window.size.seconds
+    remote.log.manager.follower.thread.pool.size remote.log.manager.task.interval.ms
+    remote.log.manager.task.retry.backoff.max.ms remote.log.manager.task.retry.backoff.ms
+    remote.log.manager.task.retry.jitter remote.log.manager.thread.pool.size
+    remote.log.metadata.custom.metadata.max.bytes remote.log.metadata.manager.class.name
+    remote.log.metadata.manager.class.path remote.log.metadata.manager.impl.prefix
+    remote.log.metadata.manager.listener.name remote.log.reader.max.pending.tasks
+    remote.log.reader.threads remote.log.storage.manager.class.name remote.log.storage.manager.class.path
+    remote.log.storage.manager.impl.prefix remote.log.storage.system.enable replica.fetch.backoff.ms
+    replica.fetch.max.bytes replica.fetch.min.bytes replica.fetch.response.max.bytes
+    replica.fetch.wait.max.ms replica.high.watermark.checkpoint.interval.ms replica.lag.time.max.ms
+    replica.selector.class replica.socket.receive.buffer.bytes replica.socket.timeout.ms
+    replication.quota.window.num replication.quota.window.size.seconds request.timeout.ms
+    security.inter.broker.protocol security.providers server.max.startup.time.ms
+    share.coordinator.append.linger.ms share.coordinator.cached.buffer.max.bytes
+    share.coordinator.cold.partition.snapshot.interval.ms share.coordinator.load.buffer.size
+    share.coordinator.snapshot.update.records.per.snapshot share.coordinator.state.topic.compression.codec
+    share.coordinator.state.topic.min.isr share.coordinator.state.topic.num.partitions
+    share.coordinator.state.topic.prune.interval.ms share.coordinator.state.topic.replication.factor
+    share.coordinator.state.topic.segment.bytes share.coordinator.threads
+    share.coordinator.write.timeout.ms share.fetch.purgatory.purge.interval.requests
+    socket.connection.setup.timeout.max.ms socket.connection.setup.timeout.ms socket.listen.backlog.size
+    socket.receive.buffer.bytes socket.send.buffer.bytes telemetry.max.bytes
+    transaction.abort.timed.out.transaction.cleanup.interval.ms transaction.max.timeout.ms
+    transaction.partition.verification.enable transaction.remove.expired.transaction.cleanup.interval.ms
+    transaction.state.log.load.buffer.size transaction.state.log.min.isr
+    transaction.state.log.num.partitions transaction.state.log.replication.factor
+    transaction.state.log.segment.bytes transaction.two.phase.commit.enable transactional.id.expiration.ms
+    unclean.leader.election.interval.ms unstable.api.versions.enable unstable.feature.versions.enable
+"""
+# Gone from Kafka 4, but still found in many files.
+_KAFKA_3 = """
+    broker.id.generation.enable controlled.shutdown.max.retries controlled.shutdown.retry.backoff.ms
+    inter.broker.protocol.version log.message.downconversion.enable log.message.format.version
+    offsets.commit.required.acks reserved.broker.max.id leader.imbalance.per.broker.percentage
+    zookeeper.connection.timeout.ms zookeeper.max.in.flight.requests zookeeper.session.timeout.ms
+"""
+KAFKA_KEYS: Final = (*_KAFKA_4.split(), *_KAFKA_3.split(), *_UNSAFE_TO_IGNORE)
+
+
+def is_kafka_key(key: str) -> bool:
+    return key in KAFKA_KEYS or key.startswith(_OPEN_PREFIXES)
+
+
+def check_safe_to_ignore(key: str, text: str) -> None:
+    """Raises InvalidConfig, which never quotes the value: it may be a password."""
+    if key in _UNSAFE_TO_IGNORE or key.startswith(_SECURITY_PREFIXES):
+        lacking, harmless = _UNSAFE_TO_IGNORE.get(key, ("TLS or SASL", ""))
+        if text.lower() not in ("", harmless):
+            raise InvalidConfig(f"Klamm has no {lacking} yet, and will not ignore {key!r}. Remove that key.")
+    elif key in ("controller.quorum.voters", "controller.quorum.bootstrap.servers") and len(split(text)) > 1:
+        raise InvalidConfig(
+            f"{key} describes a cluster of several nodes, but this broker would run alone. Remove that key."
+        )
+    elif key == "process.roles" and "broker" not in split(text):
+        raise InvalidConfig("process.roles lacks broker. Every Klamm node is one: use a broker's settings.")

@@ -1,0 +1,139 @@
+"""Builds a broker's config from flags, `--set`, the environment and a `server.properties`, in that order.
+
+Every key is honoured, named in the log as meaningless here, or refused. None is dropped in silence.
+"""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Final, NamedTuple
+
+from klamm.broker.config import foreign
+from klamm.broker.config.broker import BROKER_SETTINGS, OWN_SETTINGS, BrokerConfig, as_topic_values
+from klamm.broker.config.listeners import LISTENER_KEYS, addresses
+from klamm.broker.config.settings import unknown_key
+from klamm.broker.config.topic import TOPIC_SETTINGS, TopicConfig
+from klamm.broker.config.values import split
+from klamm.errors import InvalidConfig
+
+logger = logging.getLogger(__name__)
+
+ENVIRONMENT_PREFIX: Final = "KLAMM_CFG_"
+OLDER_NAMES: Final = {"broker.id": "node.id", "log.dir": "log.dirs"}
+HONOURED_KEYS: Final = (*BROKER_SETTINGS, *LISTENER_KEYS, "log.dirs", *OLDER_NAMES)
+
+
+class Flags(NamedTuple):
+    """As typed. None stands for a flag that was not given."""
+
+    data_dir: str | None = None
+    listen: str | None = None
+    advertise: str | None = None
+    node_id: str | None = None
+    rack: str | None = None
+    fsync: bool = False
+
+
+def load(
+    flags: Flags, assignments: Sequence[str], environment: Mapping[str, str], file: str | None
+) -> BrokerConfig:
+    """Raises InvalidConfig, with a message of one line."""
+    flagged = {"node.id": flags.node_id, "broker.rack": flags.rack}
+    sources = {
+        repr(file): {} if file is None else _read_file(file),
+        f"the {ENVIRONMENT_PREFIX} variables": _read_environment(environment),
+        "--set": _read_assignments(assignments),
+        "the flags": {key: text for key, text in flagged.items() if text is not None},
+    }
+    given: dict[str, str] = {}
+    origins: dict[str, str] = {}
+    for origin, source in sources.items():
+        for key, text in _under_current_names(source).items():
+            given[key], origins[key] = text.strip(), origin
+    for key, text in given.items():
+        try:
+            _check_key(key, text)
+        except InvalidConfig as error:
+            raise InvalidConfig(f"In {origins[key]}: {error}") from None
+
+    static = {key: text for key, text in given.items() if key in BROKER_SETTINGS}
+    own: dict[str, Any] = {
+        s.attribute: s.parse(static[key]) for key, s in OWN_SETTINGS.items() if key in static
+    }
+    listen, advertise = addresses(given, flags.listen, flags.advertise)
+    data_dir = _data_dir(given, flags.data_dir)
+    config = BrokerConfig(
+        data_dir=data_dir, listen=listen, advertise=advertise, fsync=flags.fsync, static=static, **own
+    )
+    if config.group_min_session_timeout_ms > config.group_max_session_timeout_ms:
+        raise InvalidConfig("group.min.session.timeout.ms must not exceed group.max.session.timeout.ms.")
+    TopicConfig(**as_topic_values(static)).check()
+    _log_what_has_no_effect(given)
+    return config
+
+
+def _read_file(file: str) -> dict[str, str]:
+    import javaproperties
+
+    try:
+        # Bytes that are not UTF-8 do no harm in a comment, and still name the same file in a path.
+        return javaproperties.loads(Path(file).read_text(encoding="utf-8-sig", errors="surrogateescape"))
+    except OSError as error:
+        raise InvalidConfig(f"Cannot read the config file {file!r}: {error.strerror}.") from None
+    except javaproperties.InvalidUEscapeError as error:
+        raise InvalidConfig(f"In {file!r}: {error.escape!r} is no escape. Write a backslash twice.") from None
+
+
+def _read_environment(environment: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name.removeprefix(ENVIRONMENT_PREFIX).lower().replace("_", "."): text
+        for name, text in sorted(environment.items())
+        if name.startswith(ENVIRONMENT_PREFIX)
+    }
+
+
+def _read_assignments(assignments: Sequence[str]) -> dict[str, str]:
+    source = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise InvalidConfig(f"--set takes KEY=VALUE, not {assignment!r}.")
+        source[key.strip()] = text
+    return source
+
+
+def _under_current_names(source: dict[str, str]) -> dict[str, str]:
+    if len({source[key].strip() for key in ("broker.id", "node.id") if key in source}) > 1:
+        raise InvalidConfig("broker.id and node.id are one setting, but have two values. Keep only node.id.")
+    renamed = {OLDER_NAMES[key]: text for key, text in source.items() if key in OLDER_NAMES}
+    return renamed | {key: text for key, text in source.items() if key not in OLDER_NAMES}
+
+
+def _check_key(key: str, text: str) -> None:
+    if key in BROKER_SETTINGS:
+        BROKER_SETTINGS[key].parse(text)
+    elif key in HONOURED_KEYS:
+        return
+    elif foreign.is_kafka_key(key):
+        foreign.check_safe_to_ignore(key, text)
+    elif key in TOPIC_SETTINGS and TOPIC_SETTINGS[key].inherits:
+        raise InvalidConfig(f"{key} is a topic's key. A broker's is {TOPIC_SETTINGS[key].inherits[0].name}.")
+    else:
+        raise unknown_key("broker setting", key, (*HONOURED_KEYS, *foreign.KAFKA_KEYS))
+
+
+def _data_dir(given: Mapping[str, str], flag: str | None) -> str:
+    directories = split(given.get("log.dirs", BrokerConfig().data_dir)) if flag is None else [flag]
+    if len(directories) != 1 or not directories[0] or "\0" in directories[0]:
+        raise InvalidConfig(
+            f"Klamm needs one data directory, not {directories}. Name one in log.dirs or --data-dir."
+        )
+    return directories[0]
+
+
+def _log_what_has_no_effect(given: Mapping[str, str]) -> None:
+    if ignored := sorted(key for key in given if key not in HONOURED_KEYS):
+        logger.info("These Kafka settings mean nothing to Klamm, and are ignored: %r", ignored)
+    for key, text in given.items():
+        if key in BROKER_SETTINGS and (warning := BROKER_SETTINGS[key].warning(text)):
+            logger.warning("%s", warning)

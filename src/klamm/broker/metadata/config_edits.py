@@ -1,0 +1,113 @@
+"""Decides on changes to the settings of topics and brokers."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from klamm.broker.config.broker import BROKER_SETTINGS, DYNAMIC_KEYS, BrokerConfig
+from klamm.broker.config.settings import Setting, unknown_key
+from klamm.broker.config.topic import TOPIC_SETTINGS
+from klamm.broker.config.values import INT16_MAX, ConfigType, split, to_text
+from klamm.broker.metadata.changes import BrokerConfigSet, Change, PartitionChanged, TopicConfigSet, apply
+from klamm.broker.metadata.configs import topic_config
+from klamm.broker.metadata.image import ALL_BROKERS, Image, Topic
+from klamm.errors import InvalidConfig, InvalidRequest
+
+
+class Operation(IntEnum):
+    """As IncrementalAlterConfigs numbers them."""
+
+    SET = 0
+    DELETE = 1
+    APPEND = 2
+    SUBTRACT = 3
+
+
+class Edit(NamedTuple):
+    name: str
+    text: str = ""
+    operation: Operation = Operation.SET
+
+
+def check_topic_config(config: BrokerConfig, image: Image, topic: Topic) -> None:
+    for name, text in topic.config.items():
+        if name not in TOPIC_SETTINGS:
+            raise unknown_key("topic setting", name, TOPIC_SETTINGS)
+        if len(text.encode()) > INT16_MAX:
+            raise InvalidConfig(f"The value of {name} is longer than the {INT16_MAX} bytes allowed.")
+    topic_config(config, image, topic).check()
+
+
+def alter_topic(
+    config: BrokerConfig, image: Image, name: str, edits: Sequence[Edit], *, from_scratch: bool
+) -> list[Change]:
+    topic = image.topic(name)
+    altered = replace(topic, config=_edited({} if from_scratch else topic.config, edits, TOPIC_SETTINGS))
+    check_topic_config(config, image, altered)
+    if altered == topic:
+        return []
+    return [TopicConfigSet(name, altered.config), *_forget_eligible_replicas(config, image, [altered])]
+
+
+def alter_broker(
+    config: BrokerConfig, image: Image, name: str, edits: Sequence[Edit], *, from_scratch: bool
+) -> list[Change]:
+    """`name` is this broker's id, or ALL_BROKERS."""
+    before = image.broker_configs.get(name, {})
+    after = _edited({} if from_scratch else before, edits, BROKER_SETTINGS)
+    if read_only := [key for key in after if key not in DYNAMIC_KEYS]:
+        raise InvalidRequest(
+            f"Cannot change {read_only} on a running broker. Only the defaults for topics can be, "
+            "such as log.retention.ms. Set other keys at start-up."
+        )
+    if name != ALL_BROKERS and "min.insync.replicas" in after:
+        raise InvalidConfig("Brokers must agree on min.insync.replicas. Set it for all, or on a topic.")
+    change = BrokerConfigSet(name, after)
+    image = apply(image, [change])
+    try:
+        for key, text in after.items():
+            BROKER_SETTINGS[key].parse(text)
+        topic_config(config, image, Topic("", b"", ())).check()
+    except InvalidConfig as error:
+        # The code that Kafka gives for a broker, though not for a topic.
+        raise InvalidRequest(str(error)) from None
+    if after == before:
+        return []
+    return [change, *_forget_eligible_replicas(config, image, image.topics.values())]
+
+
+def _edited(
+    before: Mapping[str, str], edits: Sequence[Edit], settings: Mapping[str, Setting]
+) -> dict[str, str]:
+    after = dict(before)
+    for name, text, operation in edits:
+        if operation is Operation.SET:
+            after[name] = text
+        elif operation is Operation.DELETE:
+            after.pop(name, None)
+        elif name not in settings or settings[name].kind.type is not ConfigType.LIST:
+            raise InvalidConfig(f"Cannot {operation.name} to {name!r}, which is not a list.")
+        else:
+            items = dict.fromkeys(split(after.get(name, to_text(settings[name].default) or "")))
+            named = dict.fromkeys(split(text))
+            kept = items | named if operation is Operation.APPEND else (i for i in items if i not in named)
+            after[name] = ",".join(kept)
+    return after
+
+
+def _forget_eligible_replicas(config: BrokerConfig, image: Image, topics: Iterable[Topic]) -> list[Change]:
+    """A replica is eligible only because nothing commits while the ISR is too small (KIP-966).
+
+    Where a lower min.insync.replicas lets the ISR commit again, electing such a replica would lose records.
+    """
+    changes: list[Change] = []
+    for topic in topics:
+        minimum = topic_config(config, image, topic).min_insync_replicas
+        for index, state in enumerate(topic.partitions):
+            if (state.elr or state.last_known_elr) and len(state.isr) >= minimum:
+                epoch = state.partition_epoch + 1
+                cleared = replace(state, elr=(), last_known_elr=(), log_ends=(), partition_epoch=epoch)
+                changes.append(PartitionChanged(topic.id, index, cleared))
+    return changes

@@ -1,0 +1,56 @@
+"""`klamm serve`: runs a broker in this process."""
+
+import logging
+import os
+import sys
+from typing import Annotated, Final, NoReturn
+
+from typer import Exit, Option
+
+FAILURE: Final = 1
+WRONG_USAGE: Final = 2
+
+
+def serve(
+    data_dir: Annotated[
+        str | None, Option(metavar="DIR", help="Where the data is kept. Default: ./klamm-data")
+    ] = None,
+    listen: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Port 0 picks a free one. Default: 127.0.0.1:9092")
+    ] = None,
+    advertise: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Where clients are sent. Default: the listening address")
+    ] = None,
+    node_id: Annotated[str | None, Option(metavar="N", help="This broker's id. Default: 1")] = None,
+    rack: Annotated[str | None, Option(metavar="NAME", help="This broker's rack.")] = None,
+    fsync: Annotated[bool, Option("--fsync", help="Acknowledge records only once they are on disk.")] = False,
+    config: Annotated[str | None, Option(metavar="FILE", help="A Kafka server.properties file.")] = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="A Kafka broker setting. Repeatable.")
+    ] = None,
+) -> None:
+    """Run a broker until SIGTERM or Ctrl-C.
+
+    Flags win over --set, then KLAMM_CFG_* variables, then --config.
+    """
+    from klamm.broker.config.loading import Flags, load
+    from klamm.errors import InvalidConfig, KlammError
+
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    flags = Flags(data_dir, listen, advertise, node_id, rack, fsync)
+    try:
+        broker_config = load(flags, settings or [], os.environ, config)
+    except InvalidConfig as error:
+        _fail(error, WRONG_USAGE)
+
+    from klamm.broker import process
+
+    try:
+        process.serve(broker_config, lambda address: print(f"Klamm is ready on {address}", flush=True))
+    except KlammError as error:
+        _fail(error, FAILURE)
+
+
+def _fail(error: Exception, status: int) -> NoReturn:
+    print(f"klamm: {error}", file=sys.stderr)
+    raise Exit(status)
