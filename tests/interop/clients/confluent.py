@@ -14,8 +14,7 @@ class ConfluentClient:
 
     def produce(self, topic, records, *, acks, codec, idempotent):
         config = {"acks": acks, "compression.type": codec, "enable.idempotence": idempotent}
-        # A batch that compression would not shrink is sent plain, so keep the records together.
-        return topics.produce(self.broker, topic, records, {**config, "linger.ms": 1000})
+        return topics.produce(self.broker, topic, records, config)
 
     def offset_for_time(self, topic, timestamp):
         with closing(topics.new_consumer(self.broker, "unused")) as consumer:

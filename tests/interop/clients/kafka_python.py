@@ -1,5 +1,7 @@
 """kafka-python, and what aiokafka has inherited from it."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 from kafka import ConsumerRebalanceListener, KafkaConsumer, KafkaProducer, TopicPartition
@@ -53,7 +55,7 @@ class KafkaPythonClient:
 
     def produce(self, topic, records, *, acks, codec, idempotent):
         options = producer_options(acks, codec, idempotent)
-        with closing(KafkaProducer(bootstrap_servers=self.servers, linger_ms=1000, **options)) as producer:
+        with closing(KafkaProducer(bootstrap_servers=self.servers, **options)) as producer:
             deliveries = [send(producer, topic, record) for record in records]
             producer.flush(TIMEOUT)
             return [delivery.get(TIMEOUT).offset for delivery in deliveries]
@@ -77,18 +79,35 @@ class KafkaPythonClient:
 
 
 class KafkaPythonMember(ListeningMember, ConsumerRebalanceListener):
+    """It polls without pause on a thread of its own.
+
+    kafka-python 3.0 drops the result of a join that ends between two polls, and joins again. Members that
+    took turns on one thread would rebalance for ever.
+    """
+
     def __init__(self, consumer, topic):
         super().__init__()
         self.consumer = consumer
         consumer.subscribe([topic], listener=self)
-        # If the join overtakes the metadata, the cooperative assignor deals nothing and never tries again.
-        consumer.partitions_for_topic(topic)
+        consumer.partitions_for_topic(topic)  # Or the first join may overtake the metadata and deal nothing.
+        self.closing = False
+        self.thread = ThreadPoolExecutor(1)
+        self.polls = [self.thread.submit(self.keep_polling)]
+
+    def keep_polling(self):
+        if not self.closing:
+            self.records += polled_records(self.consumer.poll(3 * HEARTBEAT_MS))
+            self.polls.append(self.thread.submit(self.keep_polling))
 
     def poll(self):
-        self.records += polled_records(self.consumer.poll(POLL_MS))
+        time.sleep(POLL_MS / 1000)
+        while self.polls[0].done():
+            self.polls.pop(0).result()  # Raises what the thread met.
 
     def commit(self):
-        self.consumer.commit()
+        self.thread.submit(self.consumer.commit).result()
 
     def close(self):
-        self.consumer.close()
+        self.closing = True
+        self.thread.submit(self.consumer.close).result()
+        self.thread.shutdown()

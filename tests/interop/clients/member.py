@@ -12,7 +12,7 @@ class Member:
     """A subclass has `poll`, `commit` and `close`, and reports to the attributes here."""
 
     def __init__(self):
-        self.partitions = set()
+        self.partitions = frozenset()
         self.revoked = []  # Every partition that was ever taken away.
         self.records = []
 

@@ -1,0 +1,34 @@
+"""What a broker costs when it is left running."""
+
+import time
+from contextlib import contextmanager
+
+from benchmarks.contenders import resident_bytes
+from benchmarks.rounds import Sample, Stopwatch, Workload
+from benchmarks.workloads.launch import write_first_record
+
+
+@contextmanager
+def session(contender, seconds):
+    def measure():
+        with contender.running() as server:
+            write_first_record(server)
+            time.sleep(seconds)
+            with Stopwatch(server) as watch:
+                time.sleep(seconds)
+            return Sample(resident_bytes(server) / 1e6, watch.cpu / watch.seconds * 1e3)
+
+    yield measure
+
+
+RESIDENT = Workload(
+    title="Idle memory",
+    method="The resident set of a new broker that took one record and was then left alone for the length of "
+    "two rounds. Its CPU is that of the second.",
+    session=session,
+    unit="MB",
+    cpu_unit="ms/s",
+    target=5,
+    less_is_better=True,
+    warms_up=False,
+)
