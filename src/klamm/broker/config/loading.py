@@ -110,6 +110,8 @@ def _under_current_names(source: dict[str, str]) -> dict[str, str]:
 
 
 def _check_key(key: str, text: str) -> None:
+    if text.startswith(('"', "'")):
+        raise InvalidConfig(f"The quotes would be part of the value of {key!r}. Remove them.")
     if key in BROKER_SETTINGS:
         BROKER_SETTINGS[key].parse(text)
     elif key in HONOURED_KEYS:

@@ -10,8 +10,9 @@ from klamm.broker.config.broker import BROKER_SETTINGS, DYNAMIC_KEYS, BrokerConf
 from klamm.broker.config.settings import Setting, unknown_key
 from klamm.broker.config.topic import TOPIC_SETTINGS
 from klamm.broker.config.values import INT16_MAX, ConfigType, split, to_text
-from klamm.broker.metadata.changes import BrokerConfigSet, Change, PartitionChanged, TopicConfigSet, apply
+from klamm.broker.metadata.changes import BrokerConfigSet, Change, TopicConfigSet, apply
 from klamm.broker.metadata.configs import topic_config
+from klamm.broker.metadata.elections import Policy, change_to, with_isr
 from klamm.broker.metadata.image import ALL_BROKERS, Image, Topic
 from klamm.errors import InvalidConfig, InvalidRequest
 
@@ -104,10 +105,8 @@ def _forget_eligible_replicas(config: BrokerConfig, image: Image, topics: Iterab
     """
     changes: list[Change] = []
     for topic in topics:
-        minimum = topic_config(config, image, topic).min_insync_replicas
+        policy = Policy.of(topic, image, config)
         for index, state in enumerate(topic.partitions):
-            if (state.elr or state.last_known_elr) and len(state.isr) >= minimum:
-                epoch = state.partition_epoch + 1
-                cleared = replace(state, elr=(), last_known_elr=(), log_ends=(), partition_epoch=epoch)
-                changes.append(PartitionChanged(topic.id, index, cleared))
+            if state.elr or state.last_known_elr:
+                changes += change_to(topic, index, with_isr(state, state.isr, policy))
     return changes
