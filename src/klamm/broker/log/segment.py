@@ -94,7 +94,7 @@ class Segment:
     def reindex(self, index_interval: int) -> None:
         """Derive everything anew from the bytes, finding whatever damage they have."""
         size, end_offset = self.size, self.end_offset
-        self._go_back(0)
+        self._go_back(0, self.base_offset)
         self._retrace(size, end_offset, end_offset, index_interval)
 
     def rewind(self, offset: int, index_interval: int) -> None:
@@ -102,15 +102,16 @@ class Segment:
         size, end_offset = self.size, self.end_offset
         entry = self.offsets.floor(offset - 1 - self.base_offset, True)
         if entry is None:
-            self._go_back(0)
-        elif Scanner(self.handle.open(), entry[1], size, self.base_offset, end_offset).next() is None:
-            raise BadIndex
+            self._go_back(0, self.base_offset)
         else:
-            self._go_back(self.offsets.count_values_below(entry[1] + 1, True))
+            header = Scanner(self.handle.open(), entry[1], size, self.base_offset, end_offset).next()
+            if header is None:
+                raise BadIndex
+            self._go_back(self.offsets.count_values_below(entry[1] + 1, True), header.base_offset)
         self._retrace(size, end_offset, offset, index_interval)
 
-    def _go_back(self, entries: int) -> None:
-        """Return to just before the batch of the last of so many index entries, which stay."""
+    def _go_back(self, entries: int, offset: int) -> None:
+        """Keep so many index entries, and stand before the batch of the last, which begins at `offset`."""
         relative_offset, position = self.offsets.entry(entries - 1, True) if entries else (-1, 0)
         self.times.keep(self.times.count_values_below(relative_offset + 1, True) if entries else 0)
         self.offsets.keep(entries)
@@ -121,7 +122,7 @@ class Segment:
         self.max_timestamp_offset = self.base_offset + relative_offset
         self.size = self._indexed_position = position
         self.damage = [damage for damage in self.damage if damage.end <= position]
-        self.end_offset = self.base_offset
+        self.end_offset = offset
         self.forget_recent()
 
     def _retrace(self, size: int, end_offset: int, until: int, index_interval: int) -> None:

@@ -10,6 +10,17 @@ from klamm.broker.log.segment import Segment
 from klamm.errors import KafkaStorageError
 
 
+def _answer(waiter: asyncio.Future[None], error: KafkaStorageError | None) -> None:
+    if waiter.cancelled():
+        return
+    if error is None:
+        waiter.set_result(None)
+    else:
+        waiter.set_exception(KafkaStorageError(str(error)))
+        # The log has reported it, so a caller is free not to look.
+        waiter.exception()
+
+
 class Syncer:
     def __init__(
         self, contents: Contents, on_synced: Callable[[int], None], on_error: Callable[[OSError], object]
@@ -53,19 +64,18 @@ class Syncer:
         self._failure = failure
 
     async def _serve(self) -> None:
-        while self._waiters:
-            waiters, self._waiters = self._waiters, []
-            error = await self._sync_all()
-            for waiter in waiters:
-                if waiter.cancelled():
-                    continue
-                if error is None:
-                    waiter.set_result(None)
-                else:
-                    waiter.set_exception(KafkaStorageError(str(error)))
-                    # The log has reported it, so a caller is free not to look.
-                    waiter.exception()
-        self._task = None
+        try:
+            while self._waiters:
+                # Those who come during a sync may have written after it began, so they wait for the next.
+                count = len(self._waiters)
+                error = await self._sync_all()
+                for waiter in self._waiters[:count]:
+                    _answer(waiter, error)
+                del self._waiters[:count]
+        finally:
+            for waiter in self._waiters:
+                waiter.cancel()
+            self._task = None
 
     async def _sync_all(self) -> KafkaStorageError | None:
         contents = self._contents
