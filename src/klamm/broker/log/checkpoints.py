@@ -51,7 +51,8 @@ class OffsetCheckpoint:
         self._offsets = dict(self._stored)
         # What a `save` that is under way will store.
         self._saving: dict[Partition, int] | None = None
-        self._is_durable = True
+        # Earlier contents, which a power cut can bring back until the directory is synced.
+        self._replaced: list[dict[Partition, int]] = []
         self._turn = asyncio.Lock()
 
     def get(self, partition: Partition) -> int:
@@ -68,11 +69,9 @@ class OffsetCheckpoint:
         self.set(partition, min(offset, self.get(partition)))
         if self._saving is not None and self._saving.get(partition, 0) > offset:
             self._saving = None
-        if self._stored.get(partition, 0) > offset:
+        if any(stored.get(partition, 0) > offset for stored in [self._stored, *self._replaced]):
             replace_durably(self._disk, self._path, _encode_offsets(self._offsets))
-            self._stored, self._saving, self._is_durable = dict(self._offsets), None, True
-        elif not self._is_durable:
-            self._sync_name()
+            self._stored, self._saving, self._replaced = dict(self._offsets), None, []
 
     async def save(self) -> None:
         """Callers that wait together share a write, since the first stores what all of them have set."""
@@ -83,14 +82,12 @@ class OffsetCheckpoint:
                 await self._disk.run(write_file(self._disk, draft, _encode_offsets(saving)).sync)
                 if self._saving is saving:
                     self._disk.rename(draft, self._path)
-                    self._stored, self._saving, self._is_durable = saving, None, False
+                    self._replaced.append(self._stored)
+                    self._stored, self._saving = saving, None
                     break
-            if not self._is_durable:
-                await self._disk.run(self._sync_name)
-                self._is_durable = True
-
-    def _sync_name(self) -> None:
-        self._disk.sync_directory(posixpath.dirname(self._path))
+            if self._replaced:
+                await self._disk.run(lambda: self._disk.sync_directory(posixpath.dirname(self._path)))
+                self._replaced = []
 
 
 class EpochCheckpoint:

@@ -136,5 +136,6 @@ class Housekeeper:
                     self._retired += self._files.retire(segment.base_offset)
                     del expired[0]
                     self._syncer.directory_changed = True
+                    await self._syncer.sync()
             retired, self._retired = self._retired, []
             await disk.run(partial(self._files.remove_all, retired))

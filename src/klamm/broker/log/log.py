@@ -309,7 +309,7 @@ class Log:
 
     def _shorten(self, remove: Callable[[], list[str]]) -> None:
         try:
-            if self.syncer.has_loose_truncation and self.syncer.directory_changed:
+            if self.syncer.has_loose_truncation:
                 # A recovery point that was removed just before a crash must not outlive this truncation.
                 self.contents.files.sync()
             retired = remove()

@@ -145,6 +145,10 @@ class LogManager:
         await self._save_checkpoints()
 
     async def persist_start_offsets(self) -> None:
+        # The checkpoint is of no use to a log that a power cut can take whole. One that fails says so itself.
+        syncs = [log.sync() for log in self._logs.values() if log.start_offset > log.synced_offset]
+        if syncs:
+            await asyncio.wait(syncs)
         for key, log in self._logs.items():
             self._start_offsets.set(key, log.start_offset)
         try:
