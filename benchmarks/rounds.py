@@ -9,7 +9,7 @@ from typing import NamedTuple
 from benchmarks.contenders import cpu_seconds
 
 # A JVM is warm when its last few rounds beat the best before them by less than this.
-PLATEAU_ROUNDS = 3
+PLATEAU_ROUNDS = 5
 PLATEAU_GAIN = 1.02
 MOST_WARM_UP_SECONDS = 240
 
@@ -17,7 +17,7 @@ MOST_WARM_UP_SECONDS = 240
 class Plan(NamedTuple):
     rounds: int = 7
     seconds: float = 3
-    warm_up: float = 20
+    warm_up: float = 30
 
 
 class Sample(NamedTuple):

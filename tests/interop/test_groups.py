@@ -91,7 +91,8 @@ def test_a_static_member_restarts_without_a_rebalance(broker, client, group, top
 def test_all_libraries_share_one_group(broker, java, confluent, kafka_python, aiokafka, group, topic_name):
     create_topic(broker, topic_name, partitions=4)
 
-    members = [group.join(client) for client in (java, confluent, kafka_python, aiokafka)]
+    # They close in this order too. kafka-python rejoins by itself, and would wait for any that is left.
+    members = [group.join(client) for client in (aiokafka, java, confluent, kafka_python)]
     poll_until_balanced(members, 4)
 
     assert_each_reads_its_own_partitions(broker, topic_name, members, 4)
