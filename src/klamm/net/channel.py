@@ -8,7 +8,7 @@ from klamm.errors import NetworkError, ProtocolError
 from klamm.net.connection import Connection
 from klamm.net.network import Stream
 from klamm.protocol.codec import Reader
-from klamm.protocol.frames import Exchange
+from klamm.protocol.frames import Exchange, exchange_for
 from klamm.protocol.schema import Api, RequestT, ResponseT
 
 # A fetch response holds at least one batch, however large, so only the length field bounds it.
@@ -22,11 +22,13 @@ class Channel:
         self._waiting: deque[tuple[int, Exchange, asyncio.Future[Any]]] = deque()
         self._connection = Connection(stream, MAX_RESPONSE_BYTES, self._on_frame, self._on_close)
 
-    def send(self, api: Api[RequestT, ResponseT], version: int, request: RequestT) -> asyncio.Future[ResponseT]:
+    def send(
+        self, api: Api[RequestT, ResponseT], version: int, request: RequestT
+    ) -> asyncio.Future[ResponseT]:
         """The future fails with NetworkError if the connection closes first."""
         if self._connection.is_closed:
             raise NetworkError("The connection is closed.")
-        exchange = Exchange(api, version)
+        exchange = exchange_for(api, version)
         self._correlation_id = (self._correlation_id + 1) % 2**31
         self._connection.send(exchange.write_request(request, self._correlation_id, self._client_id))
         response: asyncio.Future[ResponseT] = asyncio.get_running_loop().create_future()

@@ -81,8 +81,12 @@ class Connection:
             return
         self._is_delivering = True
         try:
+            if self._is_blocked:
+                self._flush()
             self._deliver()
-            self._flush()
+            # While blocked, the socket's next room calls this again, and so frees a frame that is held back.
+            if not self._is_blocked:
+                self._flush()
             self._is_delivering = False
         except ProtocolError as error:
             # The requests before the bad one were applied, so their answers should still go out.

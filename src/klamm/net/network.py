@@ -35,7 +35,8 @@ class Listener(Protocol):
     def accept(self, on_stream: Callable[[Stream], None]) -> None:
         """Start handing over connections. Those that came earlier have waited."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """May be called twice."""
 
 
 class Network(Protocol):

@@ -82,7 +82,9 @@ class SocketListener:
                 continue
             except OSError as error:
                 # Out of descriptors or memory. The socket stays readable, so going on would spin.
-                logger.warning("Cannot accept connections for now (%s). Raise the limit on open files.", error)
+                logger.warning(
+                    "Cannot accept connections for now (%s). Raise the limit on open files.", error
+                )
                 self._loop.remove_reader(self._socket.fileno())
                 self._retry = self._loop.call_later(ACCEPT_RETRY_SECONDS, self.accept, on_stream)
                 return
@@ -91,8 +93,9 @@ class SocketListener:
     def close(self) -> None:
         if self._retry is not None:
             self._retry.cancel()
-        self._loop.remove_reader(self._socket.fileno())
-        self._socket.close()
+        if self._socket.fileno() >= 0:
+            self._loop.remove_reader(self._socket.fileno())
+            self._socket.close()
 
 
 class SocketNetwork:

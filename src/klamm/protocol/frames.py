@@ -60,6 +60,18 @@ class Exchange:
         return reader.struct(self._response)
 
 
+_exchanges: Final[dict[int, Exchange]] = {}
+
+
+def exchange_for(api: Api[Any, Any], version: int) -> Exchange:
+    """Raises ProtocolError if the API has no such version."""
+    key: int = api.key
+    exchange = _exchanges.get(version << 16 | key)
+    if exchange is None:
+        exchange = _exchanges[version << 16 | key] = Exchange(api, version)
+    return exchange
+
+
 def _start_frame() -> Writer:
     writer = Writer()
     write_i32_be(writer.out, 0)

@@ -61,9 +61,13 @@ class MetadataLog:
         """Follow the store until cancelled."""
         await self._persist(self._follow)
 
+    async def reach(self, position: int) -> None:
+        while self.image.position < position:
+            await self._advanced.wait()
+
     async def catch_up(self) -> Image:
         """Wait until the image holds every change that was made, anywhere, before this call."""
-        await self._reach(await self._persist(self._store.head))
+        await self.reach(await self._persist(self._store.head))
         return self.image
 
     async def change(self, decide: Decision, *, timeout: float | None = DEFAULT_TIMEOUT_SECONDS) -> Image:
@@ -79,6 +83,19 @@ class MetadataLog:
         except TimeoutError:
             raise RequestTimedOut("The metadata store did not answer in time. Try again.") from None
         return self.image
+
+    async def complete(self, decide: Decision) -> None:
+        """Append what `decide` makes of the image until it makes nothing: for work too large for one entry."""
+        is_done = False
+
+        def step(image: Image) -> Sequence[Change]:
+            nonlocal is_done
+            changes = decide(image)
+            is_done = not changes
+            return changes
+
+        while not is_done:
+            await self.change(step, timeout=None)
 
     async def _try(self, decide: Decision) -> bool:
         image = self.image
@@ -98,7 +115,7 @@ class MetadataLog:
         # An append that went unanswered may yet land, so only this position's fate can settle it.
         if await self._persist(lambda: self._store.append(entry, at=image.position)):
             self._take(Entry(image.position + 1, entry))
-        await self._reach(image.position + 1)
+        await self.reach(image.position + 1)
         if self._unseen_proposal is not None:
             return False
         if (image.position + 1) % self._snapshot_every == 0:
@@ -138,10 +155,6 @@ class MetadataLog:
             listener(before, self.image)
         self._advanced.set()
         self._advanced.clear()
-
-    async def _reach(self, position: int) -> None:
-        while self.image.position < position:
-            await self._advanced.wait()
 
     async def _persist(self, call: Callable[[], Awaitable[T]]) -> T:
         """Repeat a call to the store until it is answered."""

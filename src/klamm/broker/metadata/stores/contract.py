@@ -13,6 +13,10 @@ class StoreUnavailable(KlammError):
     """The store did not answer. What was asked of it may have happened, or may yet."""
 
 
+class SessionTaken(KlammError):
+    """Another data directory has a live session under this node id."""
+
+
 class Entry(NamedTuple):
     position: int
     data: bytes
@@ -24,7 +28,10 @@ class Snapshot(NamedTuple):
 
 
 class MetadataStore(Protocol):
-    """A log whose first entry has position 1. Any call may raise StoreUnavailable."""
+    """One broker's handle on a log whose first entry has position 1, and on its own session.
+
+    Any call may raise StoreUnavailable, and does so rather than wait for long. Any may be cancelled.
+    """
 
     async def head(self) -> int:
         """The position of the last entry, counting every append that finished before this call."""
@@ -38,4 +45,23 @@ class MetadataStore(Protocol):
     async def snapshot(self, position: int, image: bytes) -> None:
         """Save the image at a position, unless a later one is saved, and trim entries up to there."""
 
-    async def close(self) -> None: ...
+    async def open_session(self, node_id: int, directory_id: str, timeout: float) -> float:
+        """Mark a broker as alive, and return the timeout in seconds that the store granted.
+
+        A live session of the same directory is taken over. One of another directory raises SessionTaken.
+        """
+
+    async def renew_session(self) -> bool:
+        """Make the session last for its timeout from now. False if it has ended or was taken over.
+
+        Nothing else renews it, so that it does not outlive a broker whose loop hangs.
+        """
+
+    async def end_session(self) -> None:
+        """End the session now, unless it was taken over."""
+
+    async def sessions(self) -> dict[int, str]:
+        """The directory id of each node that is alive, counting every session opened before this call."""
+
+    async def close(self) -> None:
+        """Let go of connections and files. The session is left to expire."""

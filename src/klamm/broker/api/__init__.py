@@ -1,0 +1,1 @@
+"""Handlers. They translate between wire messages and the broker; the rules live in the layers below."""

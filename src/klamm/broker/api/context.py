@@ -1,0 +1,32 @@
+"""What a handler is given: the broker's parts, and who is asking."""
+
+from __future__ import annotations
+
+from random import Random
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+if TYPE_CHECKING:
+    from klamm.broker.clock import Clock
+    from klamm.broker.config.broker import BrokerConfig
+    from klamm.broker.groups.coordinator import GroupCoordinator
+    from klamm.broker.metadata.log import MetadataLog
+    from klamm.broker.metadata.producer_ids import ProducerIds
+    from klamm.broker.replication.replicas import Replicas
+
+
+class Services(Struct, frozen=True):
+    config: BrokerConfig
+    clock: Clock
+    random: Random
+    metadata: MetadataLog
+    producer_ids: ProducerIds
+    replicas: Replicas
+    groups: GroupCoordinator
+
+
+class Call(Struct, frozen=True, gc=False):
+    version: int
+    client_id: str
+    client_host: str

@@ -1,0 +1,152 @@
+"""Produce. A batch is appended at once; only the answer may have to wait, for replicas or for the disk."""
+
+import asyncio
+from functools import partial
+from typing import Final
+
+from klamm.broker.api.context import Call, Services
+from klamm.broker.api.leader_hints import leader_hint, storage_error_code
+from klamm.broker.replication.leader import Leader
+from klamm.errors import (
+    InvalidRecord,
+    InvalidRequiredAcks,
+    InvalidTopic,
+    KafkaError,
+    NotLeaderOrFollower,
+    ProtocolError,
+    RequestTimedOut,
+    UnsupportedCompressionType,
+)
+from klamm.protocol.messages.produce import (
+    BatchIndexAndErrorMessage,
+    LeaderIdAndEpoch,
+    NodeEndpoint,
+    PartitionProduceResponse,
+    ProduceRequest,
+    ProduceResponse,
+    TopicProduceResponse,
+)
+from klamm.protocol.payload import Span
+from klamm.records.compression import ZSTD
+from klamm.records.refusals import RecordsRefused
+from klamm.records.validate import read_sole_header
+
+ALL_REPLICAS: Final = -1
+ZSTD_SINCE: Final = 7
+STORAGE_ERROR_SINCE: Final = 4
+TOPIC_IDS_SINCE: Final = 13
+
+
+def handle_produce(
+    broker: Services, request: ProduceRequest, call: Call
+) -> ProduceResponse | asyncio.Future[ProduceResponse] | None:
+    acks, version = request.acks, call.version
+    all_replicas = acks == ALL_REPLICAS
+    now_ms = broker.clock.wall_ms()
+    response = ProduceResponse([])
+    waiting: _Waiting | None = None
+    failure: KafkaError | None = None
+    for topic in request.topic_data:
+        results: list[PartitionProduceResponse] = []
+        response.responses.append(TopicProduceResponse(topic.name, topic.topic_id, results))
+        key: str | bytes = topic.topic_id if version >= TOPIC_IDS_SINCE else topic.name
+        for data in topic.partition_data:
+            result = PartitionProduceResponse(data.index)
+            results.append(result)
+            try:
+                leader = broker.replicas.leader(key, data.index)
+                end_offset = _append(leader, data.records, acks, version, now_ms, result)
+            except KafkaError as error:
+                failure = error
+                _refuse(broker, version, response, key, result, error)
+                continue
+            if acks and not leader.is_done(end_offset, all_replicas=all_replicas):
+                if waiting is None:
+                    waiting = _Waiting(broker, version, response, request.timeout_ms)
+                leader.wait(end_offset, waiting.add(key, result), all_replicas=all_replicas)
+
+    if acks == 0:
+        if failure is not None:
+            # Closing the connection is the only way to make such a producer look for the new leader.
+            raise ProtocolError(f"A write with acks=0 failed: {failure.message}")
+        return None
+    return response if waiting is None else waiting.answer
+
+
+def _append(
+    leader: Leader, records: object, acks: int, version: int, now_ms: int, result: PartitionProduceResponse
+) -> int:
+    """Fill in the result, and return the offset after the batch."""
+    if not isinstance(records, Span):
+        raise InvalidRecord("The records are null. Send exactly one batch for each partition.")
+    header = read_sole_header(records.data, records.start, records.end)
+    if version < ZSTD_SINCE and header.codec == ZSTD:
+        raise UnsupportedCompressionType(f"zstd needs Produce version {ZSTD_SINCE}. Upgrade the client.")
+    if not ALL_REPLICAS <= acks <= 1:
+        raise InvalidRequiredAcks(f"acks must be 0, 1 or -1 (all), not {acks}.")
+    partition = leader.partition
+    if partition.is_internal:
+        raise InvalidTopic(f"Only brokers may write to {partition.topic}.")
+    base_offset = leader.append(
+        header, records.data, records.start, all_replicas=acks == ALL_REPLICAS, now_ms=now_ms
+    )
+    result.base_offset = base_offset
+    result.log_start_offset = partition.log.start_offset
+    if header.has_log_append_time:
+        result.log_append_time_ms = header.max_timestamp
+    return base_offset + header.record_count
+
+
+def _refuse(
+    broker: Services,
+    version: int,
+    response: ProduceResponse,
+    topic: str | bytes,
+    result: PartitionProduceResponse,
+    error: KafkaError,
+) -> None:
+    result.error_code = storage_error_code(error.code, version >= STORAGE_ERROR_SINCE)
+    result.error_message = error.message
+    result.base_offset = result.log_append_time_ms = result.log_start_offset = -1
+    if isinstance(error, RecordsRefused):
+        result.record_errors = [BatchIndexAndErrorMessage(index, error.message) for index in error.indexes]
+    hint = leader_hint(broker, topic, result.index) if isinstance(error, NotLeaderOrFollower) else None
+    if hint is not None:
+        leader, epoch = hint
+        result.current_leader = LeaderIdAndEpoch(leader.node_id, epoch)
+        endpoint = NodeEndpoint(leader.node_id, leader.host, leader.port, leader.rack)
+        if endpoint not in response.node_endpoints:
+            response.node_endpoints.append(endpoint)
+
+
+class _Waiting:
+    """A response that lacks some of its outcomes. These batches are in the log, so no error is a refusal."""
+
+    def __init__(self, broker: Services, version: int, response: ProduceResponse, timeout_ms: int) -> None:
+        loop = asyncio.get_running_loop()
+        self.answer: asyncio.Future[ProduceResponse] = loop.create_future()
+        self._broker = broker
+        self._version = version
+        self._response = response
+        self._undecided: dict[int, tuple[str | bytes, PartitionProduceResponse]] = {}
+        self._timer = loop.call_later(max(0, timeout_ms) / 1000, self._time_out)
+
+    def add(self, topic: str | bytes, result: PartitionProduceResponse) -> "partial[None]":
+        number = len(self._undecided)
+        self._undecided[number] = (topic, result)
+        return partial(self._decide, number)
+
+    def _decide(self, number: int, error: KafkaError | None) -> None:
+        if number not in self._undecided:
+            return
+        topic, result = self._undecided.pop(number)
+        if error is not None:
+            _refuse(self._broker, self._version, self._response, topic, result, error)
+        if not self._undecided:
+            self._timer.cancel()
+            if not self.answer.cancelled():
+                self.answer.set_result(self._response)
+
+    def _time_out(self) -> None:
+        for number in list(self._undecided):
+            self._decide(number, RequestTimedOut("The batch is written, but was not confirmed in time."))

@@ -1,0 +1,98 @@
+"""The one place that says which APIs are served, and by what. Every declared version of each is."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, Final, NamedTuple
+
+from klamm.broker.api import cluster, configs, group_admin, membership, offsets, topics
+from klamm.broker.api.api_versions import advertised, handle_api_versions
+from klamm.broker.api.context import Call, Services
+from klamm.broker.api.delete_records import handle_delete_records
+from klamm.broker.api.fetch import handle_fetch
+from klamm.broker.api.find_coordinator import handle_find_coordinator
+from klamm.broker.api.init_producer_id import handle_init_producer_id
+from klamm.broker.api.list_offsets import handle_list_offsets, handle_offset_for_leader_epoch
+from klamm.broker.api.log_dirs import handle_describe_log_dirs
+from klamm.broker.api.produce import handle_produce
+from klamm.protocol.messages import (
+    alter_configs,
+    api_versions,
+    create_partitions,
+    create_topics,
+    delete_groups,
+    delete_records,
+    delete_topics,
+    describe_cluster,
+    describe_configs,
+    describe_groups,
+    describe_log_dirs,
+    describe_topic_partitions,
+    fetch,
+    find_coordinator,
+    heartbeat,
+    incremental_alter_configs,
+    init_producer_id,
+    join_group,
+    leave_group,
+    list_groups,
+    list_offsets,
+    metadata,
+    offset_commit,
+    offset_delete,
+    offset_fetch,
+    offset_for_leader_epoch,
+    produce,
+    sync_group,
+)
+from klamm.protocol.schema import Api, RequestT, ResponseT
+
+# A handler answers at once, or with None for no answer, or later. A future that it returns is cancelled if
+# the client goes away. A coroutine is not, so that it never stops halfway through a change.
+Handler = Callable[[Services, RequestT, Call], ResponseT | Awaitable[ResponseT] | None]
+
+
+class Route(NamedTuple):
+    api: Api[Any, Any]
+    handle: Handler[Any, Any]
+
+
+def _route(api: Api[RequestT, ResponseT], handle: Handler[RequestT, ResponseT]) -> Route:
+    """Exists so that mypy checks each handler against its API."""
+    return Route(api, handle)
+
+
+_ROUTES: Final = [
+    _route(produce.API, handle_produce),
+    _route(fetch.API, handle_fetch),
+    _route(list_offsets.API, handle_list_offsets),
+    _route(offset_for_leader_epoch.API, handle_offset_for_leader_epoch),
+    _route(delete_records.API, handle_delete_records),
+    _route(init_producer_id.API, handle_init_producer_id),
+    _route(describe_log_dirs.API, handle_describe_log_dirs),
+    _route(metadata.API, cluster.handle_metadata),
+    _route(describe_cluster.API, cluster.handle_describe_cluster),
+    _route(describe_topic_partitions.API, cluster.handle_describe_topic_partitions),
+    _route(create_topics.API, topics.handle_create_topics),
+    _route(delete_topics.API, topics.handle_delete_topics),
+    _route(create_partitions.API, topics.handle_create_partitions),
+    _route(describe_configs.API, configs.handle_describe_configs),
+    _route(alter_configs.API, configs.handle_alter_configs),
+    _route(incremental_alter_configs.API, configs.handle_incremental_alter_configs),
+    _route(find_coordinator.API, handle_find_coordinator),
+    _route(join_group.API, membership.handle_join_group),
+    _route(sync_group.API, membership.handle_sync_group),
+    _route(heartbeat.API, membership.handle_heartbeat),
+    _route(leave_group.API, membership.handle_leave_group),
+    _route(offset_commit.API, offsets.handle_offset_commit),
+    _route(offset_fetch.API, offsets.handle_offset_fetch),
+    _route(offset_delete.API, offsets.handle_offset_delete),
+    _route(list_groups.API, group_admin.handle_list_groups),
+    _route(describe_groups.API, group_admin.handle_describe_groups),
+    _route(delete_groups.API, group_admin.handle_delete_groups),
+]
+_SERVED: Final = advertised([api_versions.API, *(route.api for route in _ROUTES)])
+
+ROUTES: Final = {
+    route.api.key: route
+    for route in [_route(api_versions.API, partial(handle_api_versions, _SERVED)), *_ROUTES]
+}

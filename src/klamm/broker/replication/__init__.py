@@ -1,0 +1,1 @@
+"""The partitions on this broker: leading them, following them, and what counts as committed."""

@@ -1,0 +1,240 @@
+"""One fetch, from a consumer or a follower: it waits until there is enough to send, and then reads it."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Final
+
+from msgspec import Struct
+
+from klamm.broker.log.failures import NotInCache
+from klamm.broker.replication.fetch_sessions import CONSUMER, FetchEntry, FetchSession
+from klamm.broker.replication.leader import Leader
+from klamm.broker.replication.replicas import Replicas
+from klamm.errors import KafkaError, OffsetOutOfRange
+from klamm.protocol.payload import EMPTY, Region, Span
+
+# Each region holds a file open until it is sent. Further partitions of a response are copied.
+MAX_REGIONS: Final = 32
+# A follower cannot add a partition to its session while its fetch is parked.
+HURRIED_WAIT_SECONDS: Final = 0.02
+
+
+class Fetched(Struct, gc=False):
+    """What there is to say about one partition."""
+
+    entry: FetchEntry
+    error_code: int = 0
+    high_watermark: int = -1
+    log_start_offset: int = -1
+    # The last epoch that the fetcher shares with the leader, and where the leader's copy of it ends.
+    diverging_epoch: tuple[int, int] | None = None
+    records: Span | Region = EMPTY
+
+
+class Fetch:
+    """Calls `on_done` once, perhaps before `start` returns."""
+
+    def __init__(
+        self,
+        replicas: Replicas,
+        session: FetchSession,
+        *,
+        broker_epoch: int,
+        min_bytes: int,
+        max_bytes: int,
+        on_done: Callable[[list[Fetched]], None],
+    ) -> None:
+        self._replicas = replicas
+        self._session = session
+        self._is_follower = session.replica_id != CONSUMER
+        self._broker_epoch = broker_epoch
+        self._min_bytes = min_bytes
+        self._max_bytes = max_bytes
+        self._on_done = on_done
+        self._loop = asyncio.get_running_loop()
+        self._is_over = False
+        self._timer: asyncio.Handle | None = None
+        self._look: asyncio.Handle | None = None
+
+    def start(self, max_wait: float) -> None:
+        if self._is_follower:
+            self._replicas.lease.heard_from[self._session.replica_id] = self._loop.time()
+        results, is_enough = self._survey()
+        if is_enough or max_wait <= 0:
+            self._read(results, wait=False)
+        else:
+            if self._replicas.awaits_fetch_from(self._session.replica_id):
+                max_wait = min(max_wait, HURRIED_WAIT_SECONDS)
+            self._timer = self._loop.call_later(max_wait, self._look_again, True)
+            self._session.on_change = self._on_change
+
+    def cancel(self) -> None:
+        self._is_over = True
+        self._stop_waiting()
+
+    def _stop_waiting(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            if self._look is not None:
+                self._look.cancel()
+            if self._session.on_change == self._on_change:
+                self._session.on_change = None
+
+    def _on_change(self) -> None:
+        # Not at once: the other requests of the producer's write may have more for us.
+        if self._look is None:
+            self._look = self._loop.call_soon(self._look_again, False)
+
+    def _look_again(self, is_time_up: bool) -> None:
+        if not is_time_up:
+            self._look = None
+        results, is_enough = self._survey()
+        if is_enough or is_time_up or self._replicas.awaits_fetch_from(self._session.replica_id):
+            self._stop_waiting()
+            self._read(results, wait=False)
+
+    def _survey(self) -> tuple[list[Fetched], bool]:
+        """Look at the partitions that may have changed. Returns those with news, and whether to stop waiting."""
+        results = []
+        available = 0
+        is_urgent = not self._session.entries
+        changed = self._session.changed
+        for entry in list(changed):
+            try:
+                leader = self._leader_of(entry)
+                result = self._check(entry, leader)
+            except KafkaError as error:
+                results.append(Fetched(entry, error.code))
+                is_urgent = True
+                continue
+            log = leader.partition.log
+            until = self._readable_end(leader)
+            (leader.followers if self._is_follower else leader.consumers)[entry] = None
+            if result.error_code or result.diverging_epoch:
+                is_urgent = True
+            elif entry.fetch_offset < until:
+                size = log.bytes_between(entry.fetch_offset, until) if self._min_bytes > 1 else 1
+                available += min(size, max(1, entry.max_bytes)) if self._allowance(leader) > 0 else 0
+            elif result.log_start_offset != entry.sent_log_start_offset:
+                # DeleteRecords is waiting for followers to hear of this.
+                is_urgent = is_urgent or self._is_follower
+            elif result.high_watermark == entry.sent_high_watermark:
+                del changed[entry]
+                continue
+            results.append(result)
+        return results, is_urgent or available >= self._min_bytes
+
+    def _leader_of(self, entry: FetchEntry) -> Leader:
+        leader = self._replicas.leader(
+            entry.topic, entry.index, entry.current_leader_epoch, for_follower=self._is_follower
+        )
+        if entry.leader is not leader:
+            entry.leave()
+            entry.leader = leader
+        return leader
+
+    def _check(self, entry: FetchEntry, leader: Leader) -> Fetched:
+        partition, log = leader.partition, leader.partition.log
+        in_range = log.start_offset <= entry.fetch_offset <= log.end_offset
+        if entry.last_fetched_epoch >= 0 and entry.fetch_offset >= log.start_offset:
+            epoch, end_offset = log.end_of_epoch(entry.last_fetched_epoch)
+            if end_offset < 0:
+                in_range = False
+            elif epoch < entry.last_fetched_epoch or end_offset < entry.fetch_offset:
+                # Its offset says nothing about what it shares with us, so it must not count as progress.
+                return Fetched(entry, 0, partition.high_watermark, log.start_offset, (epoch, end_offset))
+        if not in_range:
+            # A follower starts over from the leader's first offset, so it is told which that is.
+            return Fetched(entry, OffsetOutOfRange.code, -1, log.start_offset if self._is_follower else -1)
+        if self._is_follower:
+            leader.follower_fetched(
+                self._session.replica_id, self._broker_epoch, entry.fetch_offset, entry.log_start_offset
+            )
+        return Fetched(entry, 0, partition.high_watermark, log.start_offset)
+
+    def _readable_end(self, leader: Leader) -> int:
+        return leader.partition.log.end_offset if self._is_follower else leader.partition.high_watermark
+
+    def _is_throttled(self, leader: Leader) -> bool:
+        partition = leader.partition
+        return (
+            self._is_follower
+            and self._session.replica_id not in partition.state.isr
+            and self._replicas.leader_throttle.applies(
+                partition.config.leader_replication_throttled_replicas,
+                partition.index,
+                partition.state.leader,
+            )
+        )
+
+    def _allowance(self, leader: Leader) -> int:
+        return (
+            self._replicas.leader_throttle.allowance(self._loop.time())
+            if self._is_throttled(leader)
+            else 2**31
+        )
+
+    def _read(self, results: list[Fetched], *, wait: bool) -> None:
+        room = self._max_bytes
+        regions = 0
+        warming = []
+        for result in results:
+            entry, leader = result.entry, result.entry.leader
+            if result.error_code or result.diverging_epoch or leader is None:
+                continue
+            until = leader.partition.log.end_offset if self._is_follower else result.high_watermark
+            limit = min(room, entry.max_bytes, self._allowance(leader))
+            # The first partition with data gives a whole batch whatever the limits, or its reader would be stuck.
+            is_first = room == self._max_bytes and self._allowance(leader) > 0
+            if entry.fetch_offset >= until or not (limit > 0 or is_first):
+                continue
+            try:
+                result.records = leader.partition.log.read(
+                    entry.fetch_offset,
+                    until=until,
+                    max_bytes=max(0, limit),
+                    at_least_one=is_first,
+                    copy=regions >= MAX_REGIONS,
+                    wait=wait,
+                )
+            except NotInCache as cold:
+                warming.append(cold.ready)
+                room -= max(1, limit)
+            except KafkaError as error:
+                result.error_code, result.high_watermark, result.log_start_offset = error.code, -1, -1
+            else:
+                room -= result.records.size
+                regions += not isinstance(result.records, Span)
+                if self._is_throttled(leader):
+                    self._replicas.leader_throttle.spend(result.records.size)
+        if warming:
+            asyncio.gather(*warming, return_exceptions=True).add_done_callback(self._read_warmed)
+        else:
+            self._finish(results)
+
+    def _read_warmed(self, _: object) -> None:
+        if not self._is_over:
+            self._read(self._survey()[0], wait=True)
+
+    def _finish(self, results: list[Fetched]) -> None:
+        """Note what the fetcher will know, and pass on only what is new to it."""
+        changed = self._session.changed
+        news = []
+        for result in results:
+            entry = result.entry
+            if result.records.size and entry in changed:
+                # To the back of the queue, so that partitions which got no room are first next time.
+                del changed[entry]
+                changed[entry] = None
+            if (
+                result.records.size
+                or result.error_code
+                or result.diverging_epoch
+                or result.high_watermark != entry.sent_high_watermark
+                or result.log_start_offset != entry.sent_log_start_offset
+            ):
+                news.append(result)
+            entry.sent_high_watermark = result.high_watermark
+            entry.sent_log_start_offset = result.log_start_offset
+        self._is_over = True
+        self._on_done(news)

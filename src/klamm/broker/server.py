@@ -1,0 +1,169 @@
+"""Wires one broker together, starts its parts in order, and stops them again."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, closing, suppress
+from functools import partial
+
+from klamm.broker.api.clients import Clients
+from klamm.broker.api.context import Services
+from klamm.broker.config.broker import BrokerConfig
+from klamm.broker.controller.controller import Controller
+from klamm.broker.controller.lifecycle import Lifecycle
+from klamm.broker.groups.coordinator import GroupCoordinator
+from klamm.broker.host import Host
+from klamm.broker.log.directory import DataDirectory
+from klamm.broker.log.manager import LogManager
+from klamm.broker.metadata.image import OFFSETS_TOPIC
+from klamm.broker.metadata.log import MetadataLog
+from klamm.broker.metadata.producer_ids import ProducerIds
+from klamm.broker.metadata.stores.contract import MetadataStore
+from klamm.broker.replication import upkeep
+from klamm.broker.replication.coordinator_log import CoordinatorLog
+from klamm.broker.replication.leader import Leader
+from klamm.broker.replication.replicas import Replicas
+from klamm.broker.tasks import Tasks
+from klamm.errors import KafkaStorageError, KlammError
+from klamm.net.address import Address
+from klamm.net.network import Listener
+
+
+class Broker:
+    """One run of a broker. `store` is entered once the data directory is locked."""
+
+    services: Services
+
+    def __init__(
+        self, config: BrokerConfig, host: Host, store: AbstractAsyncContextManager[MetadataStore]
+    ) -> None:
+        self._config = config
+        self._host = host
+        self._store = store
+        self._tasks = Tasks(self._fail)
+        self._must_stop = asyncio.Event()
+        self._failure: BaseException | None = None
+
+    async def run(self, on_ready: Callable[[Address], None]) -> None:
+        """Serve until `stop`. Raises KlammError if the broker cannot start or go on."""
+        config, host = self._config, self._host
+        with (
+            closing(self._listen()) as listener,
+            closing(
+                DataDirectory.open(host.disk, config.data_dir, node_id=config.node_id, random=host.random)
+            ) as directory,
+        ):
+            async with self._store as store:
+                self._wire(directory, store)
+                starting = self._tasks.start(self._start(listener, on_ready))
+                await self._must_stop.wait()
+                starting.cancel()
+                await self._shut_down(listener)
+        if self._failure is not None:
+            raise self._failure
+
+    def stop(self) -> None:
+        self._must_stop.set()
+
+    def _fail(self, error: BaseException) -> None:
+        self._failure = self._failure or error
+        self.stop()
+
+    def _listen(self) -> Listener:
+        try:
+            return self._host.network.listen(self._config.listen)
+        except OSError as error:
+            reason = (error.strerror or str(error)).partition(" (while")[0]
+            raise KlammError(
+                f"Cannot listen on {self._config.listen}: {reason}. Choose another --listen."
+            ) from None
+
+    def _wire(self, directory: DataDirectory, store: MetadataStore) -> None:
+        config, host = self._config, self._host
+        metadata = MetadataLog(store, host.random)
+        logs = LogManager(
+            directory,
+            host.disk,
+            host.clock,
+            host.random,
+            fsync=config.fsync,
+            producer_id_expiration_ms=config.producer_id_expiration_ms,
+        )
+        replicas = Replicas(config, host, logs, metadata, self._tasks)
+        replicas.on_lead, replicas.on_resign = self._on_lead, self._on_resign
+        groups = GroupCoordinator(config, host.clock, host.random, metadata)
+        self.services = Services(
+            config, host.clock, host.random, metadata, ProducerIds(metadata), replicas, groups
+        )
+        self._directory = directory
+        self._clients = Clients(self.services)
+        self._lifecycle = Lifecycle(config, host.random, directory, store, metadata, replicas.lease)
+        self._controller = Controller(config, store, metadata, self._lifecycle)
+
+    async def _start(self, listener: Listener, on_ready: Callable[[Address], None]) -> None:
+        config, replicas, lifecycle = self._config, self.services.replicas, self._lifecycle
+        advertised = config.advertise or listener.address
+        self._tasks.start(self.services.metadata.run())
+        await lifecycle.enter()
+        self._tasks.start(lifecycle.keep_session())
+        await lifecycle.register(Address(advertised.host, advertised.port or listener.address.port))
+        await replicas.start(lifecycle.epoch)
+        await lifecycle.unfence()
+
+        for work in (lifecycle.stay_registered(), self._controller.run(), self._clients.close_idle()):
+            self._tasks.start(work)
+        self._every(
+            config.log_retention_check_interval_ms,
+            partial(upkeep.apply_retention, replicas, self._host.clock),
+        )
+        self._every(config.replica_lag_time_max_ms / 2, partial(upkeep.drop_lagging_followers, replicas))
+        self._every(config.broker_session_timeout_ms / 3, partial(upkeep.release_if_cut_off, replicas))
+        self._every(
+            min(
+                config.log_flush_offset_checkpoint_interval_ms,
+                config.replica_high_watermark_checkpoint_interval_ms,
+            ),
+            self._checkpoint,
+        )
+        listener.accept(self._clients.accept)
+        on_ready(listener.address)
+
+    async def _shut_down(self, listener: Listener) -> None:
+        replicas = self.services.replicas
+        if self._failure is None:
+            await self._lifecycle.leave()
+        listener.close()
+        await self._clients.close()
+        replicas.close()
+        self.services.groups.close()
+        await self._tasks.cancel()
+        await self._save_position()
+        await replicas.logs.close(replicas.high_watermarks())
+
+    def _every(self, interval_ms: float, work: Callable[[], Awaitable[None]]) -> None:
+        async def repeat() -> None:
+            while True:
+                await asyncio.sleep(interval_ms / 1000)
+                await work()
+
+        self._tasks.start(repeat())
+
+    async def _checkpoint(self) -> None:
+        await self._save_position()
+        await self.services.replicas.logs.checkpoint(self.services.replicas.high_watermarks())
+
+    async def _save_position(self) -> None:
+        """By this a later run knows a store that was restored from an old backup."""
+        position = self.services.metadata.image.position
+        if self._lifecycle.epoch >= 0 and position > self._directory.metadata_position:
+            # The logs report a disk in trouble.
+            with suppress(KafkaStorageError):
+                await self._directory.save_metadata_position(position)
+
+    def _on_lead(self, leader: Leader) -> None:
+        if leader.partition.topic == OFFSETS_TOPIC:
+            timeout = self._config.offsets_commit_timeout_ms / 1000
+            self.services.groups.lead(CoordinatorLog(leader, self._host.clock, commit_timeout=timeout))
+
+    def _on_resign(self, leader: Leader) -> None:
+        if leader.partition.topic == OFFSETS_TOPIC:
+            self.services.groups.resign(leader.partition.index)
