@@ -95,9 +95,14 @@ def test_data_may_be_lost_only_by_an_unclean_stop_and_a_reboot(clean, reboot, ma
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_the_clean_marker_is_gone_for_good_once_the_directory_is_open(seed):
+@pytest.mark.parametrize("changes", range(2))
+def test_the_clean_marker_is_gone_for_good_once_the_directory_is_open(changes, seed):
     disk = used_disk(seed, clean=True)
-    assert open_directory(disk).was_clean
+    disk.crash_after(changes)
+    with pytest.raises(Crashed):
+        open_directory(disk)
+    disk = disk.crash()
+    open_directory(disk)
     assert not open_directory(disk.power_cut()).was_clean
 
 

@@ -260,7 +260,7 @@ class History:
         return found and (found.timestamp, found.offset, found.leader_epoch)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(100))
 @scenario
 async def test_no_crash_loses_what_was_promised_and_derived_state_matches_the_records(seed):
     history = History(seed)

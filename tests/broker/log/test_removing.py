@@ -1,5 +1,7 @@
 """Truncation and retention, and the leader epochs that go with them."""
 
+import asyncio
+
 import pytest
 
 from klamm.errors import OffsetOutOfRange
@@ -153,3 +155,29 @@ async def test_retention_frees_a_disk_that_is_completely_full_even_after_a_resta
     rig.log.apply_retention(NOW + 2 * DAY, 50)
     await rig.manager.idle()
     assert rig.append(b"room again") == 50
+
+
+@scenario
+async def test_segments_that_a_crash_saves_from_retention_come_back_with_their_epochs():
+    rig = Rig(segment_bytes=BATCH_BYTES, retention_bytes=BATCH_BYTES)
+    for epoch in range(3):
+        rig.fill(1, leader_epoch=epoch)
+    rig.log.apply_retention(NOW, 3)
+    while not rig.names(".recovery"):
+        await asyncio.sleep(0)
+    await rig.restart("crash")
+    assert [rig.log.epoch_at(offset) for offset in range(rig.log.start_offset, 3)] == [0, 1, 2]
+
+
+@scenario
+async def test_a_truncation_does_not_put_producers_back_to_before_batches_that_retention_removed():
+    rig = Rig(segment_bytes=2 * BATCH_BYTES, retention_bytes=2 * BATCH_BYTES)
+    rig.fill(1, producer=7, sequence=0)
+    await rig.restart()
+    for sequence in range(1, 6):
+        rig.fill(1, producer=7, sequence=sequence)
+    rig.log.apply_retention(NOW, 4)
+    await rig.manager.idle()
+    rig.log.truncate_to(4)
+    assert rig.append(value(3), producer=7, sequence=3) == 3
+    assert rig.append(b"next", producer=7, sequence=4) == 4

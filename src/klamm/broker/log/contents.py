@@ -72,6 +72,8 @@ class Contents:
         segments = self.expired + self.segments
         for segment in segments:
             segment.write_indexes()
+        # Not sooner: until their files are gone, a crash puts expired segments back in the log.
+        self.epochs.forget_before(segments[0].base_offset)
         offset = segments[-1].end_offset
         summaries = [segment.summarize() for segment in segments]
         return RecoveryPoint(offset, summaries, self.producers.summarize(offset), self.epochs.below(offset))

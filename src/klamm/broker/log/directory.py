@@ -103,12 +103,13 @@ class DataDirectory:
         state_file = disk.open(f"{path}/{STATE}") if has_state else disk.create(f"{path}/{STATE}")
         directory = cls(disk, path, identity, state_file)
         directory._write_state()
-        if directory.was_clean:
-            # Otherwise a power cut could bring the marker back, over logs that have changed.
-            state_file.sync()
         if is_new:
             directory._write_identity()
-        elif not has_state:
+            return directory
+        # Even if we saw no clean marker: a start that crashed may have cleared it only in the page cache,
+        # and a power cut would bring it back over logs that have changed. The same goes for renames.
+        state_file.sync()
+        if not directory.was_clean:
             disk.sync_directory(path)
         return directory
 

@@ -303,7 +303,6 @@ class Log:
             contents.expired += contents.segments[:count]
             del contents.segments[:count]
             self.start_offset = max(self.start_offset, contents.segments[0].base_offset)
-            contents.epochs.forget_before(contents.segments[0].base_offset)
         if contents.expired:
             self.housekeeper.wake()
 

@@ -101,7 +101,9 @@ class Recovery:
         return found[:-1] == expected[:-1] and found[-1][0] == last.base_offset and found[-1][1] >= last.size
 
     def _adopt(self, point: RecoveryPoint) -> None:
-        self.contents.producers.restore(point.producers)
+        # If retention has removed batches that it never saw, it would refuse their producers' next ones.
+        if point.offset >= min(self._sizes):
+            self.contents.producers.restore(point.producers)
         self.contents.epochs.restore(point.epochs)
         names = frozenset(self._names)
         for summary in point.segments:

@@ -60,15 +60,14 @@ def _retire_segments(contents: Contents, keep: int) -> list[str]:
 
 def _rebuild_producers(contents: Contents, now_ms: int) -> None:
     point = contents.load_recovery_point(contents.recovery_point) if contents.recovery_points else None
-    if point is None:
+    segments = contents.expired + contents.segments
+    if point is None or point.offset < segments[0].base_offset:
         # Of batches that retention has removed, memory is the only record.
-        contents.producers.restore(contents.producers.summarize(below=contents.segments[0].base_offset))
-        segments, positions = contents.segments, {}
+        contents.producers.restore(contents.producers.summarize(below=segments[0].base_offset))
+        positions = {}
     else:
         contents.producers.restore(point.producers)
-        segments = [
-            segment for segment in contents.expired + contents.segments if segment.end_offset > point.offset
-        ]
+        segments = [segment for segment in segments if segment.end_offset > point.offset]
         positions = {summary.base_offset: summary.size for summary in point.segments}
 
     for segment in segments:
