@@ -18,6 +18,7 @@ APIS = """
     DescribeCluster DescribeConfigs DescribeGroups DescribeLogDirs DescribeTopicPartitions Fetch
     FindCoordinator Heartbeat IncrementalAlterConfigs InitProducerId JoinGroup LeaveGroup ListGroups
     ListOffsets Metadata OffsetCommit OffsetDelete OffsetFetch OffsetForLeaderEpoch Produce SyncGroup
+    AlterPartitionReassignments ElectLeaders ListPartitionReassignments UnregisterBroker
 """
 # Messages that are stored or embedded rather than sent, by the module that declares them.
 STORED = {

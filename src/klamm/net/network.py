@@ -8,7 +8,7 @@ from klamm.protocol.payload import Region
 
 
 class Stream(Protocol):
-    """One end of a connection. No call waits: one that would raises BlockingIOError, one that fails OSError."""
+    """One end of a connection. A call that would wait raises BlockingIOError, one that fails OSError."""
 
     peer_host: str
 

@@ -171,8 +171,13 @@ class Reader:
         if self.elements > MAX_ELEMENTS:
             raise ProtocolError(f"A message may hold {MAX_ELEMENTS:,} elements. Split the request.")
 
+    def _length(self, step: Step, short: bool) -> i64:
+        if step.flexible:
+            return self.varint() - 1
+        return self.int16() if short else self.int32()
+
     def _array(self, step: Step) -> object:
-        count = self.varint() - 1 if step.flexible else self.int32()
+        count = self._length(step, False)
         if count < 0:
             _check_nullable(step, step.nullable)
             return None
@@ -199,10 +204,7 @@ class Reader:
                 return None
             return self.struct(step.plan)
 
-        if step.flexible:
-            size = self.varint() - 1
-        else:
-            size = self.int16() if kind == STRING else self.int32()
+        size = self._length(step, kind == STRING)
         if size < 0:
             _check_nullable(step, nullable)
             return None

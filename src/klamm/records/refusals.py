@@ -1,4 +1,4 @@
-"""Refusals of a batch that can name the records to blame, so that a producer can tell their senders (KIP-467)."""
+"""Refusals that name the records to blame, so that a producer can tell their senders (KIP-467)."""
 
 from klamm.errors import InvalidRecord, InvalidTimestamp, KafkaError
 

@@ -167,7 +167,7 @@ def _check_size(header: BatchHeader, rules: BatchRules) -> None:
 def _check_header(header: BatchHeader) -> None:
     if header.record_count <= 0 or header.record_count != header.last_offset_delta + 1:
         raise InvalidRecord(
-            f"A batch of {header.record_count:,} records cannot span {header.last_offset_delta + 1:,} offsets."
+            f"{header.record_count:,} records cannot span {header.last_offset_delta + 1:,} offsets."
         )
     if header.is_control:
         raise InvalidRecord("Only brokers may write control batches.")

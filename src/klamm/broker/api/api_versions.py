@@ -39,5 +39,5 @@ def handle_api_versions(
 
 
 def refuse_version() -> ApiVersionsResponse:
-    """To be sent as version 0, which every client reads, so that it can ask again in one we know (KIP-511)."""
+    """Sent as version 0, which every client reads, so that it can ask again in one we know (KIP-511)."""
     return ApiVersionsResponse(UnsupportedVersion.code, advertised([api_versions.API]))

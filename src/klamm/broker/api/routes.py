@@ -4,10 +4,11 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Final, NamedTuple
 
-from klamm.broker.api import cluster, configs, group_admin, membership, offsets, topics
+from klamm.broker.api import cluster, configs, group_admin, membership, offsets, reassignments, topics
 from klamm.broker.api.api_versions import advertised, handle_api_versions
 from klamm.broker.api.context import Call, Services
 from klamm.broker.api.delete_records import handle_delete_records
+from klamm.broker.api.elect_leaders import handle_elect_leaders
 from klamm.broker.api.fetch import handle_fetch
 from klamm.broker.api.find_coordinator import handle_find_coordinator
 from klamm.broker.api.init_producer_id import handle_init_producer_id
@@ -16,6 +17,7 @@ from klamm.broker.api.log_dirs import handle_describe_log_dirs
 from klamm.broker.api.produce import handle_produce
 from klamm.protocol.messages import (
     alter_configs,
+    alter_partition_reassignments,
     api_versions,
     create_partitions,
     create_topics,
@@ -27,6 +29,7 @@ from klamm.protocol.messages import (
     describe_groups,
     describe_log_dirs,
     describe_topic_partitions,
+    elect_leaders,
     fetch,
     find_coordinator,
     heartbeat,
@@ -36,6 +39,7 @@ from klamm.protocol.messages import (
     leave_group,
     list_groups,
     list_offsets,
+    list_partition_reassignments,
     metadata,
     offset_commit,
     offset_delete,
@@ -43,6 +47,7 @@ from klamm.protocol.messages import (
     offset_for_leader_epoch,
     produce,
     sync_group,
+    unregister_broker,
 )
 from klamm.protocol.schema import Api, RequestT, ResponseT
 
@@ -78,6 +83,10 @@ _ROUTES: Final = [
     _route(describe_configs.API, configs.handle_describe_configs),
     _route(alter_configs.API, configs.handle_alter_configs),
     _route(incremental_alter_configs.API, configs.handle_incremental_alter_configs),
+    _route(alter_partition_reassignments.API, reassignments.handle_alter_partition_reassignments),
+    _route(list_partition_reassignments.API, reassignments.handle_list_partition_reassignments),
+    _route(unregister_broker.API, reassignments.handle_unregister_broker),
+    _route(elect_leaders.API, handle_elect_leaders),
     _route(find_coordinator.API, handle_find_coordinator),
     _route(join_group.API, membership.handle_join_group),
     _route(sync_group.API, membership.handle_sync_group),

@@ -61,7 +61,8 @@ class Lifecycle:
         if image.position < self._directory.metadata_position:
             raise KlammError(
                 f"The metadata store is at position {image.position}, but this broker has seen position "
-                f"{self._directory.metadata_position}. It is an old copy: check --store, or restore a newer backup."
+                f"{self._directory.metadata_position}. It is an old copy: check --store, or restore a "
+                "newer backup."
             )
         # If this node's disk was just replaced, the session of its last run has yet to expire.
         patience = self._now() + 2 * self.session_timeout + 2
@@ -144,8 +145,8 @@ class Lifecycle:
             return []
         if self._directory.cluster_id is not None:
             raise KlammError(
-                f"{self._directory.path!r} belongs to cluster {self._directory.cluster_id!r}, but the metadata "
-                "store is empty. Check --store, or restore the store from a backup."
+                f"{self._directory.path!r} belongs to cluster {self._directory.cluster_id!r}, but the "
+                "metadata store is empty. Check --store, or restore the store from a backup."
             )
         # Kafka's tools would take an id with a leading dash for an option.
         return [ClusterCreated(format_id(self._random.randbytes(16)).replace("-", "A"))]

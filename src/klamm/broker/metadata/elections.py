@@ -33,7 +33,7 @@ class Policy(NamedTuple):
 
 
 def repairs(image: Image, config: BrokerConfig) -> Iterator[PartitionChanged]:
-    """The changes that bring every partition in line with the brokers that are up. Any prefix of them is safe."""
+    """The changes that fit every partition to the brokers that are up. Any prefix of them is safe."""
     for topic in image.topics.values():
         policy = Policy.of(topic, image, config)
         for index, state in enumerate(topic.partitions):
@@ -51,7 +51,7 @@ def change_to(topic: Topic, index: int, state: PartitionState) -> list[Partition
 
 
 def settle(state: PartitionState, image: Image, policy: Policy) -> PartitionState:
-    """Drop the replicas whose brokers are down, elect a leader if there is none, and finish a reassignment."""
+    """Drop the replicas that are down, elect a leader if there is none, and finish a reassignment."""
     state = with_isr(state, [node for node in state.isr if image.is_active(node)], policy)
     state = distrust(state, [node for node in (*state.elr, *state.replicas) if _lost_data(image, node)])
     if state.leader not in state.isr:

@@ -85,7 +85,7 @@ class MetadataLog:
         return self.image
 
     async def complete(self, decide: Decision) -> None:
-        """Append what `decide` makes of the image until it makes nothing: for work too large for one entry."""
+        """Append what `decide` decides until that is nothing: for work too large for one entry."""
         is_done = False
 
         def step(image: Image) -> Sequence[Change]:

@@ -94,7 +94,7 @@ class Fetch:
             self._read(results, wait=False)
 
     def _survey(self) -> tuple[list[Fetched], bool]:
-        """Look at the partitions that may have changed. Returns those with news, and whether to stop waiting."""
+        """The partitions that have news, and whether that is enough to stop waiting."""
         results = []
         available = 0
         is_urgent = not self._session.entries
@@ -184,7 +184,7 @@ class Fetch:
                 continue
             until = leader.partition.log.end_offset if self._is_follower else result.high_watermark
             limit = min(room, entry.max_bytes, self._allowance(leader))
-            # The first partition with data gives a whole batch whatever the limits, or its reader would be stuck.
+            # The first partition with data gives a whole batch whatever the limits, or it would never be read.
             is_first = room == self._max_bytes and self._allowance(leader) > 0
             if entry.fetch_offset >= until or not (limit > 0 or is_first):
                 continue

@@ -76,7 +76,7 @@ class Leader:
         self._rules = _batch_rules(config, self._broker_config)
         self.isr.update(state, self._now())
         self._min_isr = min(config.min_insync_replicas, len(state.original or state.replicas))
-        # Eligible replicas are promised to hold all that is committed, so while there are any, nothing more is.
+        # Eligible replicas must hold all that is committed, so while there are any, nothing more is.
         self._is_under_min_isr = len(state.isr) < self._min_isr or bool(state.elr)
         if self._is_under_min_isr:
             _fail(self._awaiting_commit, NotEnoughReplicasAfterAppend(self._describe_shortfall()))
@@ -103,7 +103,7 @@ class Leader:
         return not self._lease.covers(self.isr, self._now())
 
     def check_high_watermark(self) -> None:
-        """Refuse to name the end of the log while it could be lower than what the last leader said (KIP-207)."""
+        """Refuse to name the end of the log while it could be lower than the last leader's (KIP-207)."""
         if self.partition.high_watermark < self._epoch_start_offset:
             raise OffsetNotAvailable(
                 f"The new leader of {self.partition} has yet to hear from its followers."
@@ -233,8 +233,8 @@ class Leader:
 
     def _describe_shortfall(self) -> str:
         return (
-            f"{self.partition} has {len(self.partition.state.isr)} in-sync replicas and needs {self._min_isr}. "
-            "Bring a broker back, or lower the topic's min.insync.replicas."
+            f"{self.partition} has {len(self.partition.state.isr)} in-sync replicas and needs "
+            f"{self._min_isr}. Bring a broker back, or lower the topic's min.insync.replicas."
         )
 
 

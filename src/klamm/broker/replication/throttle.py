@@ -1,4 +1,4 @@
-"""Limits the bytes a second that moving replicas take, so that a reassignment leaves room for clients (KIP-73)."""
+"""Limits the bytes a second that moving replicas take, so that clients keep their share (KIP-73)."""
 
 from typing import Final
 
