@@ -4,7 +4,7 @@ import time
 from contextlib import closing
 from typing import NamedTuple
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from tests.support.waiting import wait_until
@@ -82,7 +82,7 @@ def offset_ranges(broker, topic):
 
 def produce(broker, topic, records, config=None):
     """Send the records, and return the offsets that the broker acknowledged."""
-    producer = Producer(client_config(broker, {"enable.idempotence": True, **(config or {})}))
+    producer = Producer(client_config(broker, config))
     producer.list_topics(topic, TIMEOUT)
     reports = {}
     for index, record in enumerate(records):
@@ -101,10 +101,11 @@ def produce(broker, topic, records, config=None):
 
 def stream_topic(broker, topic):
     """Yield every message that the topic holds now, checksums verified, each partition's in order."""
-    unfinished = set(range(len(offset_ranges(broker, topic))))
+    starts = [start for start, _end in offset_ranges(broker, topic)]
+    unfinished = set(range(len(starts)))
     config = {"enable.partition.eof": True, "check.crcs": True, "fetch.queue.backoff.ms": 5}
     with closing(new_consumer(broker, "unused", config)) as consumer:
-        consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in unfinished])
+        consumer.assign([TopicPartition(topic, partition, start) for partition, start in enumerate(starts)])
         while unfinished:
             message = consumer.poll(TIMEOUT)
             assert message is not None, f"partitions {unfinished} of {topic} did not reach their end"
