@@ -52,7 +52,8 @@ async def handle_list_groups(broker: Services, request: ListGroupsRequest, call:
 async def handle_describe_groups(
     broker: Services, request: DescribeGroupsRequest, call: Call
 ) -> DescribeGroupsResponse:
-    groups = [await _describe(broker, group_id, call.version) for group_id in request.groups]
+    # Once each, or a short request could ask for a huge response.
+    groups = [await _describe(broker, group_id, call.version) for group_id in dict.fromkeys(request.groups)]
     for group in groups:
         is_wanted = request.include_authorized_operations and not group.error_code
         group.authorized_operations = GROUP_OPERATIONS if is_wanted else NOT_REQUESTED
@@ -71,7 +72,7 @@ async def _describe(broker: Services, group_id: str, version: int) -> DescribedG
 
 
 def _description(group_id: str, group: ClassicGroup) -> DescribedGroup:
-    # In a rebalance the protocol and the assignments are about to change, and are left out.
+    # In a rebalance the protocol is open, and with it the metadata. The assignments are the last ones.
     is_stable = group.state is State.STABLE
     members = [
         DescribedGroupMember(
@@ -80,7 +81,7 @@ def _description(group_id: str, group: ClassicGroup) -> DescribedGroup:
             client_id=member.profile.client_id,
             client_host=member.profile.client_host,
             member_metadata=member.profile.protocols[group.protocol] if is_stable else b"",
-            member_assignment=member.assignment if is_stable else b"",
+            member_assignment=member.assignment,
         )
         for member in group.members
     ]

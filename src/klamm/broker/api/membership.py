@@ -3,7 +3,13 @@
 from klamm.broker.api.context import Call, Services
 from klamm.broker.groups.effects import Join, JoinAgainAs, Sync
 from klamm.broker.groups.members import Profile
-from klamm.errors import CoordinatorLoadInProgress, GroupMaxSizeReached, KafkaError, RebalanceInProgress
+from klamm.errors import (
+    CoordinatorLoadInProgress,
+    GroupMaxSizeReached,
+    InconsistentGroupProtocol,
+    KafkaError,
+    RebalanceInProgress,
+)
 from klamm.protocol.messages.heartbeat import HeartbeatRequest, HeartbeatResponse
 from klamm.protocol.messages.join_group import JoinGroupRequest, JoinGroupResponse, JoinGroupResponseMember
 from klamm.protocol.messages.leave_group import LeaveGroupRequest, LeaveGroupResponse, MemberResponse
@@ -17,7 +23,8 @@ async def handle_join_group(broker: Services, request: JoinGroupRequest, call: C
     profile = Profile(
         instance_id=request.group_instance_id,
         client_id=call.client_id,
-        client_host=call.client_host,
+        # Kafka shows the address as Java prints it.
+        client_host=f"/{call.client_host}",
         session_timeout_ms=request.session_timeout_ms,
         rebalance_timeout_ms=request.rebalance_timeout_ms
         if call.version >= 1
@@ -54,6 +61,8 @@ async def handle_join_group(broker: Services, request: JoinGroupRequest, call: C
 
 
 async def handle_sync_group(broker: Services, request: SyncGroupRequest, call: Call) -> SyncGroupResponse:
+    if call.version >= 5 and None in (request.protocol_type, request.protocol_name):
+        return SyncGroupResponse(error_code=InconsistentGroupProtocol.code)
     sync = Sync(
         request.member_id,
         request.group_instance_id,

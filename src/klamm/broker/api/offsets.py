@@ -6,7 +6,7 @@ from typing import Final
 from klamm.broker.api.context import Call, Services
 from klamm.broker.groups.ledger import Commit, Committer
 from klamm.broker.groups.offsets import TopicPartition
-from klamm.errors import GroupIdNotFound, IllegalGeneration, KafkaError, UnknownTopicId
+from klamm.errors import GroupIdNotFound, IllegalGeneration, InvalidRequest, KafkaError, UnknownTopicId
 from klamm.protocol.messages.consumer_offsets import OffsetCommitValue
 from klamm.protocol.messages.offset_commit import (
     OffsetCommitRequest,
@@ -118,8 +118,17 @@ async def handle_offset_fetch(
     broker: Services, request: OffsetFetchRequest, call: Call
 ) -> OffsetFetchResponse:
     if call.version >= 8:
-        groups = [await _fetch(broker, each.group_id, each.topics, call.version) for each in request.groups]
-        return OffsetFetchResponse(groups=groups)
+        response, seen = OffsetFetchResponse(), set[str]()
+        for each in request.groups:
+            # Repeats, of a group here and of a partition below, would let a short request fill the memory.
+            if each.group_id in seen:
+                response.groups.append(
+                    OffsetFetchResponseGroup(each.group_id, error_code=InvalidRequest.code)
+                )
+            else:
+                seen.add(each.group_id)
+                response.groups.append(await _fetch(broker, each.group_id, each.topics, call.version))
+        return response
 
     # The earlier versions say the same of one group, in structs of their own.
     asked = None
@@ -161,11 +170,16 @@ async def _fetch(
     if asked is None:
         return OffsetFetchResponseGroup(group_id, _by_topic(found))
     group = OffsetFetchResponseGroup(group_id)
+    unanswered = {where: found.get(where) for where in wanted}
     for name, topic in named:
         if name is None:
             group.topics.append(_without_offsets(topic, UnknownTopicId.code))
         else:
-            partitions = [_offset(index, found.get((name, index))) for index in topic.partition_indexes]
+            partitions = [
+                _offset(index, unanswered.pop((name, index)))
+                for index in topic.partition_indexes
+                if (name, index) in unanswered
+            ]
             group.topics.append(OffsetFetchResponseTopics(name, topic.topic_id, partitions))
     return group
 

@@ -281,6 +281,10 @@ class ClassicGroup:
     def _rebalance(self, now: float, out: Effects) -> None:
         for _, ticket in self._release(self._syncing, now):
             out.answers[ticket] = RebalanceInProgress()
+        if self.state is State.COMPLETING:
+            # This generation ends without assignments, and those of the one before are void.
+            for member in self.members:
+                member.assignment = b""
         ends_at = now + self.members.rebalance_timeout()
         if self.state is not State.EMPTY:
             self._phase_ends_at = self._watch(ends_at)
