@@ -45,7 +45,8 @@ from __future__ import annotations
 from typing import Annotated, ClassVar
 
 from klamm.protocol.payload import EMPTY
-from klamm.protocol.schema import NO_UUID, Api, Int8, Int16, Int32, Int64, Message, Records, Struct, Uuid, Wire
+from klamm.protocol.schema import NO_UUID, Api, Int8, Int16, Int32, Int64, Message, Records, Struct, Uuid
+from klamm.protocol.schema import Wire
 """
 ROOT = Path(__file__).parent.parent
 

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from random import Random
 
-import msgspec
 import uvloop
 
 from klamm import __version__
@@ -26,23 +25,8 @@ from klamm.protocol.codec import COMPILED
 logger = logging.getLogger(__name__)
 
 
-class _Config(BrokerConfig, frozen=True, kw_only=True):
-    broker_session_timeout_ms: int = 3000
-    broker_heartbeat_interval_ms: int = 500
-    replica_lag_time_max_ms: int = 30_000
-    replica_fetch_max_bytes: int = 1 << 20
-    replica_fetch_response_max_bytes: int = 10 << 20
-    replica_fetch_wait_max_ms: int = 500
-    replica_fetch_backoff_ms: int = 1000
-    replica_socket_timeout_ms: int = 30_000
-    replica_high_watermark_checkpoint_interval_ms: int = 5000
-    auto_leader_rebalance_enable: bool = True
-    leader_imbalance_check_interval_seconds: int = 300
-
-
 def serve(config: BrokerConfig, on_ready: Callable[[Address], None]) -> None:
     """Serve until SIGTERM or Ctrl-C. Raises KlammError if the broker cannot start or go on."""
-    config = _Config(**msgspec.structs.asdict(config))
     with suppress(ValueError, OSError):
         _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))

@@ -9,6 +9,8 @@ from typer import Exit, Option
 
 FAILURE: Final = 1
 WRONG_USAGE: Final = 2
+# Catches a slip of the finger before it fills the machine with processes.
+MAX_BROKERS: Final = 64
 
 
 def serve(
@@ -23,6 +25,19 @@ def serve(
     ] = None,
     node_id: Annotated[str | None, Option(metavar="N", help="This broker's id. Default: 1")] = None,
     rack: Annotated[str | None, Option(metavar="NAME", help="This broker's rack.")] = None,
+    store: Annotated[
+        str | None,
+        Option(
+            metavar="URL",
+            help="Join the cluster at etcd://HOST:PORT[,...]/PREFIX or zookeeper://HOST:PORT[,...]/CHROOT.",
+        ),
+    ] = None,
+    brokers: Annotated[
+        int | None,
+        Option(
+            metavar="N", min=1, max=MAX_BROKERS, help="Run a cluster of N processes, on consecutive ports."
+        ),
+    ] = None,
     fsync: Annotated[bool, Option("--fsync", help="Acknowledge records only once they are on disk.")] = False,
     config: Annotated[str | None, Option(metavar="FILE", help="A Kafka server.properties file.")] = None,
     settings: Annotated[
@@ -37,7 +52,7 @@ def serve(
     from klamm.errors import InvalidConfig, KlammError
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    flags = Flags(data_dir, listen, advertise, node_id, rack, fsync)
+    flags = Flags(data_dir, listen, advertise, node_id, rack, fsync, store, brokers)
     try:
         broker_config = load(flags, settings or [], os.environ, config)
     except InvalidConfig as error:

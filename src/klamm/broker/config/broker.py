@@ -5,9 +5,10 @@ from typing import Annotated, Any, Final
 
 from msgspec import Struct
 
-from klamm.broker.config.settings import Setting, declared_by
+from klamm.broker.config.settings import NO_EFFECT, Setting, declared_by
+from klamm.broker.config.store_url import StoreUrl
 from klamm.broker.config.topic import DAY_MS, MIB, MINUTE_MS, TOPIC_SETTINGS
-from klamm.broker.config.values import BOOLEAN, INT32_MAX, TEXT, int16, int32, int64
+from klamm.broker.config.values import BOOLEAN, INT32_MAX, INT64_MAX, TEXT, int16, int32, int64
 from klamm.net.address import Address
 
 
@@ -19,6 +20,10 @@ class BrokerConfig(Struct, frozen=True, kw_only=True):
     # None stands for the address that was bound.
     advertise: Address | None = None
     fsync: bool = False
+    # None stands for the embedded store.
+    store: StoreUrl | None = None
+    # How many brokers `--brokers` runs on one embedded store, if this is one of them.
+    brokers: int | None = None
     # The keys that were set, as text. Defaults for topics, such as log.retention.hours, are only here.
     static: dict[str, str] = {}
 
@@ -35,6 +40,20 @@ class BrokerConfig(Struct, frozen=True, kw_only=True):
     log_retention_check_interval_ms: Annotated[int, int64(1)] = 5 * MINUTE_MS
     log_flush_offset_checkpoint_interval_ms: Annotated[int, int32(1)] = MINUTE_MS
     producer_id_expiration_ms: Annotated[int, int32(1)] = DAY_MS
+
+    # A third of Kafka's. It is how long a dead leader's partitions wait for another.
+    broker_session_timeout_ms: Annotated[int, int32(100)] = 3000
+    broker_heartbeat_interval_ms: Annotated[int, int32(1)] = 500
+    auto_leader_rebalance_enable: Annotated[bool, BOOLEAN] = True
+    leader_imbalance_check_interval_seconds: Annotated[int, int64(1)] = 300
+
+    replica_lag_time_max_ms: Annotated[int, int64(1)] = 30_000
+    replica_fetch_max_bytes: Annotated[int, int32(0)] = MIB
+    replica_fetch_response_max_bytes: Annotated[int, int32(0)] = 10 * MIB
+    replica_fetch_wait_max_ms: Annotated[int, int32(1)] = 500
+    replica_fetch_backoff_ms: Annotated[int, int32(1)] = 1000
+    replica_socket_timeout_ms: Annotated[int, int32(1)] = 30_000
+    replica_high_watermark_checkpoint_interval_ms: Annotated[int, int64(1)] = 5000
 
     num_partitions: Annotated[int, int32(1)] = 1
     default_replication_factor: Annotated[int, int32(1)] = 1
@@ -71,9 +90,18 @@ def _inherited_by(topic_setting: Setting) -> list[Setting]:
 
 OWN_SETTINGS: Final = declared_by(BrokerConfig)
 TOPIC_DEFAULTS: Final = {s.name: s for topic in TOPIC_SETTINGS.values() for s in _inherited_by(topic)}
-BROKER_SETTINGS: Final = OWN_SETTINGS | TOPIC_DEFAULTS
+# Bytes a second. As in Kafka, they are only set on a running broker.
+THROTTLES: Final = {
+    setting.name: setting
+    for setting in (
+        Setting("leader.replication.throttled.rate", int64(0), INT64_MAX),
+        Setting("follower.replication.throttled.rate", int64(0), INT64_MAX),
+        Setting("replica.alter.log.dirs.io.max.bytes.per.second", int64(0), INT64_MAX, caveat=NO_EFFECT),
+    )
+}
+BROKER_SETTINGS: Final = OWN_SETTINGS | TOPIC_DEFAULTS | THROTTLES
 # Those that may be changed while the broker runs.
-DYNAMIC_KEYS: Final = tuple(s.inherits[0].name for s in TOPIC_SETTINGS.values() if s.inherits)
+DYNAMIC_KEYS: Final = (*(s.inherits[0].name for s in TOPIC_SETTINGS.values() if s.inherits), *THROTTLES)
 
 _WEAKEST_FIRST: Final = [(s.attribute, *key) for s in TOPIC_SETTINGS.values() for key in reversed(s.inherits)]
 

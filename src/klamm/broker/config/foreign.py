@@ -3,12 +3,13 @@
 Knowing them all is what tells a key that means nothing here from a misspelt one.
 """
 
+from collections.abc import Mapping
 from typing import Final
 
 from klamm.broker.config.values import split
 from klamm.errors import InvalidConfig
 
-_SECURITY_PREFIXES: Final = ("ssl.", "sasl.", "listener.name.")
+_SECURITY_PREFIXES: Final = ("ssl.", "sasl.", "listener.name.", "zookeeper.ssl.")
 # Kafka hands keys with these beginnings to its plug-ins.
 _OPEN_PREFIXES: Final = (*_SECURITY_PREFIXES, "config.providers.", "rlmm.config.", "rsm.config.")
 
@@ -25,14 +26,13 @@ _UNSAFE_TO_IGNORE: Final = {
     "security.inter.broker.protocol": ("TLS or SASL", "plaintext"),
     "ssl.client.auth": ("TLS", "none"),
     "super.users": ("authorizer", ""),
-    "zookeeper.connect": ("ZooKeeper store", ""),
+    "zookeeper.set.acl": ("authentication", "false"),
 }
 
 _KAFKA_4 = """
     add.partitions.to.txn.retry.backoff.max.ms add.partitions.to.txn.retry.backoff.ms
     alter.config.policy.class.name alter.log.dirs.replication.quota.window.num
-    alter.log.dirs.replication.quota.window.size.seconds authorizer.class.name
-    auto.leader.rebalance.enable background.threads broker.heartbeat.interval.ms broker.session.timeout.ms
+    alter.log.dirs.replication.quota.window.size.seconds authorizer.class.name background.threads
     client.quota.callback.class config.providers connection.failed.authentication.delay.ms
     connections.max.reauth.ms controlled.shutdown.enable controller.performance.always.log.threshold.ms
     controller.performance.sample.period.ms controller.quorum.append.linger.ms
@@ -79,18 +79,17 @@ _KAFKA_4 = """
     initial.broker.registration.timeout.ms inter.broker.listener.name
     internal.metadata.delete.delay.millis internal.metadata.log.segment.bytes
     internal.metadata.max.batch.size.in.bytes kafka.metrics.polling.interval.secs kafka.metrics.reporters
-    leader.imbalance.check.interval.seconds log.cleaner.backoff.ms log.cleaner.dedupe.buffer.size
-    log.cleaner.enable log.cleaner.io.buffer.load.factor log.cleaner.io.buffer.size
-    log.cleaner.io.max.bytes.per.second log.cleaner.threads log.dir.failure.timeout.ms
-    log.flush.start.offset.checkpoint.interval.ms log.initial.task.delay.ms max.connection.creation.rate
-    max.connections max.connections.per.ip max.connections.per.ip.overrides metadata.log.dir
-    metadata.log.max.record.bytes.between.snapshots metadata.log.max.snapshot.interval.ms
-    metadata.log.segment.bytes metadata.log.segment.ms metadata.max.idle.interval.ms
-    metadata.max.retention.bytes metadata.max.retention.ms metric.reporters metrics.num.samples
-    metrics.recording.level metrics.sample.window.ms num.io.threads num.network.threads
-    num.recovery.threads.per.data.dir num.replica.alter.log.dirs.threads num.replica.fetchers
-    offsets.load.buffer.size offsets.topic.compression.codec principal.builder.class process.roles
-    producer.id.expiration.check.interval.ms producer.purgatory.purge.interval.requests
+    log.cleaner.backoff.ms log.cleaner.dedupe.buffer.size log.cleaner.enable
+    log.cleaner.io.buffer.load.factor log.cleaner.io.buffer.size log.cleaner.io.max.bytes.per.second
+    log.cleaner.threads log.dir.failure.timeout.ms log.flush.start.offset.checkpoint.interval.ms
+    log.initial.task.delay.ms max.connection.creation.rate max.connections max.connections.per.ip
+    max.connections.per.ip.overrides metadata.log.dir metadata.log.max.record.bytes.between.snapshots
+    metadata.log.max.snapshot.interval.ms metadata.log.segment.bytes metadata.log.segment.ms
+    metadata.max.idle.interval.ms metadata.max.retention.bytes metadata.max.retention.ms metric.reporters
+    metrics.num.samples metrics.recording.level metrics.sample.window.ms num.io.threads
+    num.network.threads num.recovery.threads.per.data.dir num.replica.alter.log.dirs.threads
+    num.replica.fetchers offsets.load.buffer.size offsets.topic.compression.codec principal.builder.class
+    process.roles producer.id.expiration.check.interval.ms producer.purgatory.purge.interval.requests
     queued.max.request.bytes queued.max.requests quota.window.num quota.window.size.seconds
     remote.fetch.max.wait.ms remote.list.offsets.request.timeout.ms
     remote.log.index.file.cache.total.size.bytes remote.log.index.file.cache.ttl.ms
@@ -105,21 +104,19 @@ _KAFKA_4 = """
     remote.log.metadata.manager.class.path remote.log.metadata.manager.impl.prefix
     remote.log.metadata.manager.listener.name remote.log.reader.max.pending.tasks
     remote.log.reader.threads remote.log.storage.manager.class.name remote.log.storage.manager.class.path
-    remote.log.storage.manager.impl.prefix remote.log.storage.system.enable replica.fetch.backoff.ms
-    replica.fetch.max.bytes replica.fetch.min.bytes replica.fetch.response.max.bytes
-    replica.fetch.wait.max.ms replica.high.watermark.checkpoint.interval.ms replica.lag.time.max.ms
-    replica.selector.class replica.socket.receive.buffer.bytes replica.socket.timeout.ms
-    replication.quota.window.num replication.quota.window.size.seconds request.timeout.ms
-    security.inter.broker.protocol security.providers server.max.startup.time.ms
-    share.coordinator.append.linger.ms share.coordinator.cached.buffer.max.bytes
-    share.coordinator.cold.partition.snapshot.interval.ms share.coordinator.load.buffer.size
-    share.coordinator.snapshot.update.records.per.snapshot share.coordinator.state.topic.compression.codec
-    share.coordinator.state.topic.min.isr share.coordinator.state.topic.num.partitions
-    share.coordinator.state.topic.prune.interval.ms share.coordinator.state.topic.replication.factor
-    share.coordinator.state.topic.segment.bytes share.coordinator.threads
-    share.coordinator.write.timeout.ms share.fetch.purgatory.purge.interval.requests
-    socket.connection.setup.timeout.max.ms socket.connection.setup.timeout.ms socket.listen.backlog.size
-    socket.receive.buffer.bytes socket.send.buffer.bytes telemetry.max.bytes
+    remote.log.storage.manager.impl.prefix remote.log.storage.system.enable replica.fetch.min.bytes
+    replica.selector.class replica.socket.receive.buffer.bytes replication.quota.window.num
+    replication.quota.window.size.seconds request.timeout.ms security.inter.broker.protocol
+    security.providers server.max.startup.time.ms share.coordinator.append.linger.ms
+    share.coordinator.cached.buffer.max.bytes share.coordinator.cold.partition.snapshot.interval.ms
+    share.coordinator.load.buffer.size share.coordinator.snapshot.update.records.per.snapshot
+    share.coordinator.state.topic.compression.codec share.coordinator.state.topic.min.isr
+    share.coordinator.state.topic.num.partitions share.coordinator.state.topic.prune.interval.ms
+    share.coordinator.state.topic.replication.factor share.coordinator.state.topic.segment.bytes
+    share.coordinator.threads share.coordinator.write.timeout.ms
+    share.fetch.purgatory.purge.interval.requests socket.connection.setup.timeout.max.ms
+    socket.connection.setup.timeout.ms socket.listen.backlog.size socket.receive.buffer.bytes
+    socket.send.buffer.bytes telemetry.max.bytes
     transaction.abort.timed.out.transaction.cleanup.interval.ms transaction.max.timeout.ms
     transaction.partition.verification.enable transaction.remove.expired.transaction.cleanup.interval.ms
     transaction.state.log.load.buffer.size transaction.state.log.min.isr
@@ -147,9 +144,15 @@ def check_safe_to_ignore(key: str, text: str) -> None:
         lacking, harmless = _UNSAFE_TO_IGNORE.get(key, ("TLS or SASL", ""))
         if text.lower() not in ("", harmless):
             raise InvalidConfig(f"Klamm has no {lacking} yet, and will not ignore {key!r}. Remove that key.")
-    elif key in ("controller.quorum.voters", "controller.quorum.bootstrap.servers") and len(split(text)) > 1:
-        raise InvalidConfig(
-            f"{key} describes a cluster of several nodes, but this broker would run alone. Remove that key."
-        )
     elif key == "process.roles" and "broker" not in split(text):
         raise InvalidConfig("process.roles lacks broker. Every Klamm node is one: use a broker's settings.")
+
+
+def check_may_run_alone(given: Mapping[str, str]) -> None:
+    """Brokers that were meant for one cluster must not each begin their own."""
+    for key in ("controller.quorum.voters", "controller.quorum.bootstrap.servers"):
+        if len(split(given.get(key, ""))) > 1:
+            raise InvalidConfig(
+                f"{key} describes a cluster of several nodes, but this broker would run alone. "
+                "Name the cluster's etcd or ZooKeeper in --store, or remove that key."
+            )

@@ -9,18 +9,19 @@ from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 from klamm.broker.config import foreign
-from klamm.broker.config.broker import BROKER_SETTINGS, OWN_SETTINGS, BrokerConfig, as_topic_values
+from klamm.broker.config.broker import BROKER_SETTINGS, OWN_SETTINGS, THROTTLES, BrokerConfig, as_topic_values
 from klamm.broker.config.listeners import LISTENER_KEYS, addresses
 from klamm.broker.config.settings import unknown_key
+from klamm.broker.config.store_url import StoreUrl
 from klamm.broker.config.topic import TOPIC_SETTINGS, TopicConfig
-from klamm.broker.config.values import split
+from klamm.broker.config.values import INT32_MAX, split
 from klamm.errors import InvalidConfig
 
 logger = logging.getLogger(__name__)
 
 ENVIRONMENT_PREFIX: Final = "KLAMM_CFG_"
 OLDER_NAMES: Final = {"broker.id": "node.id", "log.dir": "log.dirs"}
-HONOURED_KEYS: Final = (*BROKER_SETTINGS, *LISTENER_KEYS, "log.dirs", *OLDER_NAMES)
+HONOURED_KEYS: Final = (*BROKER_SETTINGS, *LISTENER_KEYS, "log.dirs", "zookeeper.connect", *OLDER_NAMES)
 
 
 class Flags(NamedTuple):
@@ -32,6 +33,8 @@ class Flags(NamedTuple):
     node_id: str | None = None
     rack: str | None = None
     fsync: bool = False
+    store: str | None = None
+    brokers: int | None = None
 
 
 def load(
@@ -61,15 +64,54 @@ def load(
         s.attribute: s.parse(static[key]) for key, s in OWN_SETTINGS.items() if key in static
     }
     listen, advertise = addresses(given, flags.listen, flags.advertise)
-    data_dir = _data_dir(given, flags.data_dir)
+    store = _store(given, flags)
+    replicas = 3 if store else min(3, flags.brokers or 1)
     config = BrokerConfig(
-        data_dir=data_dir, listen=listen, advertise=advertise, fsync=flags.fsync, static=static, **own
+        data_dir=_data_dir(given, flags.data_dir),
+        listen=listen,
+        advertise=advertise,
+        fsync=flags.fsync,
+        store=store,
+        brokers=flags.brokers,
+        static=static,
+        **{"default_replication_factor": replicas, "offsets_topic_replication_factor": replicas, **own},
     )
-    if config.group_min_session_timeout_ms > config.group_max_session_timeout_ms:
-        raise InvalidConfig("group.min.session.timeout.ms must not exceed group.max.session.timeout.ms.")
-    TopicConfig(**as_topic_values(static)).check()
+    _check_together(config)
     _log_what_has_no_effect(given)
     return config
+
+
+def _store(given: Mapping[str, str], flags: Flags) -> StoreUrl | None:
+    text = flags.store
+    if text is None and given.get("zookeeper.connect"):
+        text = f"zookeeper://{given['zookeeper.connect']}"
+    if text is None:
+        foreign.check_may_run_alone(given)
+        return None
+    if flags.brokers is not None:
+        raise InvalidConfig(
+            "--brokers runs a cluster on the embedded store. With --store or zookeeper.connect, "
+            "start each broker by itself, under its own --node-id."
+        )
+    return StoreUrl.parse(text)
+
+
+def _check_together(config: BrokerConfig) -> None:
+    if config.group_min_session_timeout_ms > config.group_max_session_timeout_ms:
+        raise InvalidConfig("group.min.session.timeout.ms must not exceed group.max.session.timeout.ms.")
+    if config.replica_fetch_wait_max_ms > config.replica_lag_time_max_ms:
+        raise InvalidConfig(
+            "replica.fetch.wait.max.ms must not exceed replica.lag.time.max.ms, "
+            "or idle followers would drop out of sync."
+        )
+    if config.replica_fetch_wait_max_ms >= config.replica_socket_timeout_ms:
+        raise InvalidConfig("replica.fetch.wait.max.ms must be less than replica.socket.timeout.ms.")
+    last = (config.brokers or 1) - 1
+    if max(config.listen.port, (config.advertise or config.listen).port) + last >= 2**16:
+        raise InvalidConfig(f"--brokers {config.brokers} needs consecutive ports. Choose a lower first one.")
+    if config.node_id + last > INT32_MAX:
+        raise InvalidConfig(f"--brokers {config.brokers} needs consecutive ids. Choose a lower --node-id.")
+    TopicConfig(**as_topic_values(config.static)).check()
 
 
 def _read_file(file: str) -> dict[str, str]:
@@ -112,6 +154,8 @@ def _under_current_names(source: dict[str, str]) -> dict[str, str]:
 def _check_key(key: str, text: str) -> None:
     if text.startswith(('"', "'")):
         raise InvalidConfig(f"The quotes would be part of the value of {key!r}. Remove them.")
+    if key in THROTTLES:
+        raise InvalidConfig(f"{key} can only be set on a running broker, as with kafka-configs.sh.")
     if key in BROKER_SETTINGS:
         BROKER_SETTINGS[key].parse(text)
     elif key in HONOURED_KEYS:

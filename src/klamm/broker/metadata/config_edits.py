@@ -60,8 +60,8 @@ def alter_broker(
     after = _edited({} if from_scratch else before, edits, BROKER_SETTINGS)
     if read_only := [key for key in after if key not in DYNAMIC_KEYS]:
         raise InvalidRequest(
-            f"Cannot change {read_only} on a running broker. Only the defaults for topics can be, "
-            "such as log.retention.ms. Set other keys at start-up."
+            f"Cannot change {read_only} on a running broker. Only replication throttles and the defaults "
+            "for topics, such as log.retention.ms, can be. Set other keys at start-up."
         )
     if name != ALL_BROKERS and "min.insync.replicas" in after:
         raise InvalidConfig("Brokers must agree on min.insync.replicas. Set it for all, or on a topic.")

@@ -54,7 +54,7 @@ def cancel(image: Image, config: BrokerConfig, topic: Topic, index: int) -> list
     kept = [node for node in state.original if node in trusted]
     if len(kept) < needed or not any(node in state.isr for node in kept):
         raise InvalidReplicaAssignment(
-            f"Too few of the original replicas {list(state.original)} are in sync, so cancelling would delete "
-            "copies that committed records depend on. Bring those brokers back, or assign other replicas."
+            f"Too few of the original replicas {list(state.original)} are in sync, so cancelling would "
+            "delete copies that committed records depend on. Bring those brokers back, or assign others."
         )
     return change_to(topic, index, with_replicas(state, state.original, policy))

@@ -184,7 +184,7 @@ class Fetch:
                 continue
             until = leader.partition.log.end_offset if self._is_follower else result.high_watermark
             limit = min(room, entry.max_bytes, self._allowance(leader))
-            # The first partition with data gives a whole batch whatever the limits, or it would never be read.
+            # The first partition with data gives a whole batch whatever the limits, or it would be stuck.
             is_first = room == self._max_bytes and self._allowance(leader) > 0
             if entry.fetch_offset >= until or not (limit > 0 or is_first):
                 continue
