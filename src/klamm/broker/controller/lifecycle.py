@@ -56,6 +56,7 @@ class Lifecycle:
 
     async def enter(self) -> None:
         """Check that the store is this directory's, and open a session in it."""
+        await self._metadata.catch_up()
         image = await self._metadata.change(self._create_cluster, timeout=None)
         self._directory.bind(image.cluster_id)
         if image.position < self._directory.metadata_position:
