@@ -45,7 +45,6 @@ class Load:
                 sent += 1
             else:
                 self.producer.poll(0.01)
-        assert self.producer.flush(TIMEOUT) == 0
         return sent
 
     def note(self, error, message):
@@ -86,6 +85,7 @@ def test_kill_9_loses_and_doubles_no_acknowledged_record_or_committed_offset(new
         finally:
             load.stopping.set()
         sent = sending.result()
+    assert load.producer.flush(TIMEOUT) == 0
 
     expected = [(number, number % PARTITIONS, number // PARTITIONS) for number in range(sent)]
     assert load.failures == []

@@ -39,7 +39,9 @@ def test_every_flag_is_documented():
 def test_every_broker_key_is_documented_with_its_default():
     documented = {key: cells[0] for key, cells in table("Broker keys").items()}
     assert documented == {key: default_cell(setting) for key, setting in OWN_SETTINGS.items()}
-    assert {*documented, *TOPIC_DEFAULTS, *table("Addresses and directory")} == set(HONOURED_KEYS)
+    assert {*documented, *TOPIC_DEFAULTS, *table("Addresses and directory"), *table("Throttles")} == set(
+        HONOURED_KEYS
+    )
 
 
 def test_every_topic_key_is_documented_with_its_default_and_whether_it_has_an_effect():

@@ -117,7 +117,7 @@ def test_a_refusal_says_where_the_key_was_set():
 @pytest.mark.parametrize(
     "assignments",
     [
-        ["zookeeper.connect=localhost:2181"],
+        ["zookeeper.ssl.client.enable=true"],
         ["authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer"],
         ["sasl.enabled.mechanisms=PLAIN"],
         ["ssl.client.auth=required"],

@@ -48,6 +48,7 @@ class Scenario:
         self.group = group or ClassicGroup(BrokerConfig(**config))
         self.now = 0
         self.answers = {}
+        self.unanswered = set()
         self.records = []
         self._store = store or self.group.apply
         self._tickets = itertools.count()
@@ -109,11 +110,16 @@ class Scenario:
     def _ask(self, name, step):
         """The answer, or None while the request is parked."""
         self.answers.pop(name, None)
-        self._carry_out(step((name, next(self._tickets))))
+        ticket = name, next(self._tickets)
+        effects = step(ticket)
+        self.unanswered.add(ticket)
+        self._carry_out(effects)
         return self.answers.get(name)
 
     def _carry_out(self, effects):
         if effects.record is not None:
             self.records.append(effects.record)
             self._store(effects.record, self.now)
-        self.answers |= {name: answer for (name, _), answer in effects.answers.items()}
+        for ticket, answer in effects.answers.items():
+            self.unanswered.remove(ticket)
+            self.answers[ticket[0]] = answer
