@@ -15,7 +15,11 @@ def plain(value, ignore=()):
     """A response as dicts and lists, without the named fields, which pytest shows a good diff of."""
     if isinstance(value, msgspec.Struct):
         fields = msgspec.structs.asdict(value).items()
-        return {name: plain(field, ignore) for name, field in fields if name not in (*ALWAYS_IGNORED, *ignore)}
+        return {
+            name: plain(field, ignore) for name, field in fields if name not in (*ALWAYS_IGNORED, *ignore)
+        }
+    if isinstance(value, dict):
+        return {key: plain(item, ignore) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item, ignore) for item in value]
     return value.to_bytes() if isinstance(value, Span) else value

@@ -128,8 +128,6 @@ def validate_batch(header: BatchHeader, data: bytes, at: int, rules: BatchRules,
         attributes |= LOG_APPEND_TIME
         max_timestamp, max_timestamp_delta = now_ms, 0
     else:
-        if header.has_log_append_time:
-            raise InvalidTimestamp("Only a broker may mark a batch as having LogAppendTime.")
         min_timestamp = header.base_timestamp + int(survey.earliest)
         max_timestamp = header.base_timestamp + int(survey.latest)
         max_timestamp_delta = int(survey.latest_index)
@@ -140,7 +138,7 @@ def validate_batch(header: BatchHeader, data: bytes, at: int, rules: BatchRules,
         max_timestamp = max(max_timestamp, NO_TIMESTAMP)
 
     if not survey.is_in_order:
-        # Some old clients number their records wrongly, and Kafka mends that rather than refuse it.
+        # Some old clients number their records wrongly. Stored as they are, records would share an offset.
         records = compress(codec, renumber(cursor), rules.level)
     elif codec != header.codec or not java_can_read(codec, data, at + HEADER_BYTES):
         records = compress(codec, cursor.data[cursor.start : cursor.end], rules.level)
