@@ -40,7 +40,7 @@ class MetadataStore(Protocol):
         """Add the entry at `at + 1` if the head is still at `at`. False means that it has moved."""
 
     def follow(self, after: int) -> AsyncGenerator[Entry | Snapshot, None]:
-        """Yield all that comes after a position, for ever and without gaps: a snapshot where it was trimmed."""
+        """Yield all that follows a position, for ever and without gaps: a snapshot where it was trimmed."""
 
     async def snapshot(self, position: int, image: bytes) -> None:
         """Save the image at a position, unless a later one is saved, and trim entries up to there."""
@@ -61,7 +61,10 @@ class MetadataStore(Protocol):
         """End the session now, unless it was taken over."""
 
     async def sessions(self) -> dict[int, str]:
-        """The directory id of each node that is alive, counting every session opened before this call."""
+        """The directory id of each node that is alive, counting every session opened before this call.
+
+        Ask often: a store may time a silent session only from when this handle first saw it so.
+        """
 
     async def close(self) -> None:
         """Let go of connections and files. The session is left to expire."""

@@ -3,11 +3,14 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable
 from functools import partial
-from typing import TypeVar
+from typing import Final, TypeVar
 
 from klamm.broker.disk import Disk
 from klamm.broker.metadata.stores.contract import Entry, SessionTaken, Snapshot
 from klamm.broker.metadata.stores.sqlite import SqliteLog
+
+# Brokers that share a store call it several times a second, so a longer silence is the store's own.
+STALL_SECONDS: Final = 1.0
 
 T = TypeVar("T")
 
@@ -30,6 +33,22 @@ class Database:
         self.appended = asyncio.Event()
         self._disk = disk
         self._turn = asyncio.Lock()
+        self._last_called_at: float | None = None
+
+    def excuse_stall(self) -> None:
+        """Call before each request from another process: sessions do not age while this one stands still."""
+        now = asyncio.get_running_loop().time()
+        if self._last_called_at is not None and now - self._last_called_at > STALL_SECONDS:
+            for session in self.sessions.values():
+                session.expires_at += now - self._last_called_at
+        self._last_called_at = now
+
+    async def pass_position(self, position: int) -> None:
+        while self.head <= position:
+            await self.appended.wait()
+
+    async def read(self, after: int) -> list[Entry | Snapshot]:
+        return await self.call(partial(self.log.read, after))
 
     async def call(self, work: Callable[[], T]) -> T:
         """Run a call to SQLite on a thread. It runs to its end, and alone, even if the caller gives up."""
@@ -68,9 +87,8 @@ class EmbeddedStore:
 
     async def follow(self, after: int) -> AsyncGenerator[Entry | Snapshot, None]:
         while True:
-            while self._database.head <= after:
-                await self._database.appended.wait()
-            for item in await self._database.call(partial(self._database.log.read, after)):
+            await self._database.pass_position(after)
+            for item in await self._database.read(after):
                 after = item.position
                 yield item
 

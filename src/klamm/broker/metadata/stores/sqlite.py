@@ -15,7 +15,9 @@ PAGE_ENTRIES: Final = 64
 _SCHEMA: Final = f"""
     BEGIN;
     CREATE TABLE entries (position INTEGER PRIMARY KEY, data BLOB NOT NULL);
-    CREATE TABLE state (head INTEGER NOT NULL, snapshot_position INTEGER NOT NULL, snapshot BLOB, sealed TEXT);
+    CREATE TABLE state (
+        head INTEGER NOT NULL, snapshot_position INTEGER NOT NULL, snapshot BLOB, sealed TEXT
+    );
     INSERT INTO state VALUES (0, 0, NULL, NULL);
     PRAGMA user_version = {FORMAT_VERSION};
     COMMIT;
@@ -23,12 +25,12 @@ _SCHEMA: Final = f"""
 
 
 class SqliteLog:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, *, even_if_sealed: bool = False) -> None:
         self._path = path
         try:
             self._database = sqlite3.connect(path, isolation_level=None, check_same_thread=False, timeout=0)
             try:
-                self._prepare()
+                self._prepare(even_if_sealed)
             except (sqlite3.Error, KlammError):
                 self._database.close()
                 raise
@@ -38,7 +40,7 @@ class SqliteLog:
             )
             raise KlammError(f"Cannot open the metadata store {path!r}: {error}. {remedy}") from None
 
-    def _prepare(self) -> None:
+    def _prepare(self, even_if_sealed: bool) -> None:
         # One process owns the file. A commit is then a single sync of the write-ahead log.
         self._database.execute("PRAGMA locking_mode = EXCLUSIVE")
         self._database.execute("PRAGMA journal_mode = WAL")
@@ -49,8 +51,24 @@ class SqliteLog:
             self._database.executescript(_SCHEMA)
         elif version > FORMAT_VERSION:
             raise KlammError(
-                f"{self._path!r} has format {version}, and this Klamm reads only up to {FORMAT_VERSION}. Upgrade Klamm."
+                f"{self._path!r} has format {version}, and this Klamm reads only up to {FORMAT_VERSION}. "
+                "Upgrade Klamm."
             )
+        if not even_if_sealed and (url := self.sealed_for()) is not None:
+            raise KlammError(
+                f"The metadata in {self._path!r} has moved to another store. "
+                f"Start each broker by itself, with --store {url}"
+            )
+
+    def sealed_for(self) -> str | None:
+        """The URL of the store to which the log was copied."""
+        with self._transaction() as database:
+            (url,) = database.execute("SELECT sealed FROM state").fetchone()
+            return None if url is None else str(url)
+
+    def seal(self, url: str) -> None:
+        with self._transaction() as database:
+            database.execute("UPDATE state SET sealed = ?", (url,))
 
     def head(self) -> int:
         with self._transaction() as database:
