@@ -11,7 +11,7 @@ SOURCES := $(shell find src/klamm -name __pycache__ -prune -o -print)
 # Compiled integers wrap and compiled functions check their arguments' types, so both forms are tested.
 ALSO_UNCOMPILED := tests/protocol tests/records tests/broker/log
 
-.PHONY: serve test lint format bench install pins clean
+.PHONY: serve test lint format bench simulate install pins clean
 
 serve: .venv/.klamm
 	@exec $(BIN)/klamm serve $(ARGS)
@@ -32,6 +32,9 @@ format: .venv/.tools
 
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)
+
+simulate: install
+	$(BIN)/python -m tests.simulation $(ARGS)
 
 install: .venv/.klamm .venv/.tools
 

@@ -1,0 +1,1 @@
+"""A deterministic simulator for the real broker code. See docs/simulation.md."""

@@ -1,0 +1,77 @@
+"""What must hold of a cluster once its faults are mended and its clients have stopped."""
+
+from klamm.broker.log.directory import parse_partition
+from klamm.protocol.payload import Span
+from tests.simulation.scheduler import Violation
+from tests.support.wire import batches_in
+
+
+def unsettled(cluster):
+    """Why the cluster is not at rest yet, or None."""
+    image = cluster.image
+    for node, machine in cluster.machines.items():
+        if not (machine.is_ready and image.is_active(node) and machine.image.position == image.position):
+            return f"{machine.name} is not serving with the latest metadata"
+    for topic in image.topics.values():
+        for index, state in enumerate(topic.partitions):
+            if state.target or len(state.isr) < len(state.replicas):
+                return f"{topic.name}-{index} is {state}"
+            copies = [cluster[node].replicas.partitions.get((topic.name, index)) for node in state.replicas]
+            ends = [copy and (copy.high_watermark, copy.log.end_offset) for copy in copies]
+            if None in ends or len({offset for pair in ends for offset in pair}) > 1:
+                return f"the copies of {topic.name}-{index} have the watermarks and ends {ends}"
+    return None
+
+
+def stored_batches(machine, topic, index):
+    """The bytes of each batch that a broker holds of a partition, by base offset, straight from its disk."""
+    directory, batches = f"{machine.config.data_dir}/{topic}-{index}", {}
+    for name in machine.disk.list_directory(directory):
+        if name.endswith(".log"):
+            file = machine.disk.open(f"{directory}/{name}")
+            data = file.read(0, file.size())
+            batches |= {
+                header.base_offset: data[at : at + header.size] for header, at in batches_in(Span(data))
+            }
+    return batches
+
+
+def replicas_are_identical(cluster):
+    for topic in cluster.image.topics.values():
+        for index, state in enumerate(topic.partitions):
+            machines = [cluster[node] for node in state.replicas]
+            # Each replica applies retention by itself.
+            start = max(m.replicas.partitions[topic.name, index].log.start_offset for m in machines)
+            first, *others = [
+                {
+                    offset: batch
+                    for offset, batch in stored_batches(m, topic.name, index).items()
+                    if offset >= start
+                }
+                for m in machines
+            ]
+            for other in others:
+                if differing := [key for key in sorted(first | other) if first.get(key) != other.get(key)]:
+                    raise Violation("replicas differ", f"{topic.name}-{index} at offset {differing[0]}")
+
+
+def removed_copies_are_deleted(cluster):
+    for node, machine in cluster.machines.items():
+        assigned = [
+            (topic.name, index)
+            for topic in cluster.image.topics.values()
+            for index, state in enumerate(topic.partitions)
+            if node in state.replicas
+        ]
+        for name in machine.disk.list_directory(machine.config.data_dir):
+            if name.endswith("-delete") or parse_partition(name) not in (None, *assigned):
+                raise Violation("copy not deleted", f"{machine.name} still has {name}")
+
+
+def nothing_committed_was_truncated(cluster):
+    for line in cluster.trace.lines:
+        if "loses committed records" in line:
+            raise Violation("committed records truncated", line.strip())
+
+
+AT_REST = [replicas_are_identical, removed_copies_are_deleted, nothing_committed_was_truncated]

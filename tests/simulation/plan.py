@@ -1,0 +1,88 @@
+"""What a seed stands for: the shape of the cluster, its settings, and which faults it meets how often."""
+
+from dataclasses import dataclass
+from random import Random
+
+from tests.simulation.faults import FAULTS
+from tests.simulation.workloads.administrator import CHORES
+
+
+@dataclass(frozen=True)
+class Plan:
+    size: int
+    min_isr: int
+    fsync: bool
+    seconds: float
+    partitions: int
+    think_seconds: float
+    large_records: float
+    faults: list
+    fault_interval: float
+    chores: list
+    chore_interval: float
+    topic_config: dict
+    retention: dict
+    # The keyword arguments of Cluster.
+    cluster: dict
+
+    def replicas(self, random):
+        """Never fewer than the minimum ISR, which would lower that minimum, and the promise with it."""
+        factor = random.choice([3, 3, random.randint(1, 4)])
+        return random.sample(range(1, self.size + 1), min(self.size, max(self.min_isr, factor)))
+
+
+def draw(seed):
+    random = Random(f"plan {seed}")
+    choice = random.choice
+    size = choice([1, 2, 3, 3, 3, 3, 3, 4, 4, 4, 5])
+    min_isr = min(size, choice([1, 2, 2, 2, 2, 3]))
+    fsync = random.random() < 0.4
+    session_ms = choice([1000, 1500, 3000])
+    large_records = choice([0, 0, 0, 0.02])
+    settings = {
+        "fsync": fsync,
+        "static": {"min.insync.replicas": str(min_isr)},
+        "broker_session_timeout_ms": session_ms,
+        "broker_heartbeat_interval_ms": session_ms // 4,
+        "replica_lag_time_max_ms": choice([1000, 2000, 5000, 30_000]),
+        "replica_fetch_max_bytes": choice([300, 4000, 1 << 20]),
+        "replica_fetch_response_max_bytes": choice([2000, 10 << 20]),
+        "replica_socket_timeout_ms": choice([2000, 30_000]),
+        "replica_high_watermark_checkpoint_interval_ms": choice([500, 5000]),
+        "leader_imbalance_check_interval_seconds": choice([2, 300]),
+        "log_retention_check_interval_ms": 1000,
+        "offsets_topic_num_partitions": choice([1, 2]),
+        "offsets_topic_replication_factor": min(size, 3),
+        "offsets_commit_timeout_ms": 2000,
+        "group_min_session_timeout_ms": 1000,
+    }
+    return Plan(
+        size=size,
+        min_isr=min_isr,
+        fsync=fsync,
+        seconds=choice([10, 20, 30]),
+        partitions=choice([1, 1, 2, 3]),
+        think_seconds=choice([0.15, 0.4, 1.0]),
+        large_records=large_records,
+        # A few kinds at a time meet each other more often than all kinds at once would.
+        faults=random.sample(list(FAULTS), choice([2, 4, 6, len(FAULTS)])),
+        fault_interval=choice([0.4, 1.0, 2.5]),
+        chores=random.sample(list(CHORES), choice([0, 2, 4, len(CHORES)])),
+        chore_interval=choice([0.3, 1.5]),
+        topic_config={
+            "internal.segment.bytes": 200_000 if large_records else choice([2000, 10_000, 1 << 20]),
+            "index.interval.bytes": choice([100, 4096]),
+        },
+        retention=choice([{}, {}, {"retention.ms": 3000}, {"retention.bytes": 4000}]),
+        cluster={
+            "settings": settings,
+            "network": {
+                "latency": choice([0.0001, 0.001, 0.01]),
+                "buffer_bytes": choice([1000, 1 << 16]),
+                "fragmentation": choice([0, 0, 0.2]),
+            },
+            "store_latency": choice([0.0005, 0.005, 0.02]),
+            "disk_latency": choice([0.0002, 0.002, 0.02]),
+            "snapshot_every": choice([2, 7, 1000]),
+        },
+    )
