@@ -19,11 +19,14 @@ APIS = """
     FindCoordinator Heartbeat IncrementalAlterConfigs InitProducerId JoinGroup LeaveGroup ListGroups
     ListOffsets Metadata OffsetCommit OffsetDelete OffsetFetch OffsetForLeaderEpoch Produce SyncGroup
     AlterPartitionReassignments ElectLeaders ListPartitionReassignments UnregisterBroker
+    AddOffsetsToTxn AddPartitionsToTxn DescribeProducers DescribeTransactions EndTxn ListTransactions
+    TxnOffsetCommit WriteTxnMarkers
 """
 # Messages that are stored or embedded rather than sent, by the module that declares them.
 STORED = {
     "consumer_offsets": "OffsetCommitKey OffsetCommitValue GroupMetadataKey GroupMetadataValue",
     "consumer_protocol": "ConsumerProtocolSubscription ConsumerProtocolAssignment",
+    "transaction_log": "TransactionLogKey TransactionLogValue",
 }
 # Each wire type's annotation, and the default of a field that names none.
 TYPES = {
@@ -77,6 +80,10 @@ def bounds(versions: str) -> tuple[int, int]:
     return int(first), int(last or first)
 
 
+def versions_of(field: Spec) -> tuple[int, int]:
+    return bounds(field.get("versions") or field["taggedVersions"])
+
+
 class Module:
     """The classes of one generated file."""
 
@@ -97,13 +104,13 @@ class Module:
     def _fields(self, message: Spec, fields: list[Spec], first: int, last: int) -> list[str]:
         lines = []
         for field in fields:
-            since, until = bounds(field["versions"])
+            since, until = versions_of(field)
             if since <= last and until >= first:
                 lines.append(self._field(message, field, first, last))
         return lines
 
     def _field(self, message: Spec, field: Spec, first: int, last: int) -> str:
-        since, until = bounds(field["versions"])
+        since, until = versions_of(field)
         null_since = bounds(field.get("nullableVersions", "none"))[0]
         is_array = field["type"].startswith("[]")
         type_name = field["type"].removeprefix("[]")
