@@ -6,16 +6,19 @@ import logging
 import resource
 import signal
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import AbstractAsyncContextManager, closing, suppress
+from functools import partial
 from random import Random
+from typing import Final
 
 import uvloop
 
 from klamm import __version__
 from klamm.broker.clock import SystemClock
 from klamm.broker.config.broker import BrokerConfig
-from klamm.broker.disk import LocalDisk
+from klamm.broker.disk import Disk, LocalDisk
 from klamm.broker.host import Host
+from klamm.broker.metadata.stores.contract import MetadataStore
 from klamm.broker.metadata.stores.opening import open_store
 from klamm.broker.server import Broker
 from klamm.net.address import Address
@@ -24,34 +27,41 @@ from klamm.protocol.codec import COMPILED
 
 logger = logging.getLogger(__name__)
 
+STOP_SIGNALS: Final = (signal.SIGTERM, signal.SIGINT)
+
+StoreOpener = Callable[[Disk], AbstractAsyncContextManager[MetadataStore]]
+
 
 def serve(config: BrokerConfig, on_ready: Callable[[Address], None]) -> None:
     """Serve until SIGTERM or Ctrl-C. Raises KlammError if the broker cannot start or go on."""
+    serve_on(partial(open_store, config), config, on_ready)
+
+
+def serve_on(store: StoreOpener, config: BrokerConfig, on_ready: Callable[[Address], None]) -> None:
     with suppress(ValueError, OSError):
         _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
-    uvloop.run(_serve(config, on_ready))
+    uvloop.run(_serve(config, on_ready, store))
 
 
-async def _serve(config: BrokerConfig, on_ready: Callable[[Address], None]) -> None:
+async def _serve(config: BrokerConfig, on_ready: Callable[[Address], None], store: StoreOpener) -> None:
     def ready(address: Address) -> None:
         # What start-up made lives for ever, so no collection need look at it again.
         gc.freeze()
         if COMPILED:
-            logger.info("Klamm %s is running as node %d.", __version__, config.node_id)
+            logger.info("Klamm %s is running as node %d on %s.", __version__, config.node_id, address)
         else:
             logger.warning(
-                "Klamm %s is running as node %d, uncompiled and several times slower. "
+                "Klamm %s is running as node %d on %s, uncompiled and several times slower. "
                 "Install a C compiler, and then Klamm again.",
                 __version__,
                 config.node_id,
+                address,
             )
         on_ready(address)
 
     with closing(LocalDisk()) as disk:
-        broker = Broker(
-            config, Host(SystemClock(), Random(), SocketNetwork(), disk), open_store(config, disk)
-        )
-        for number in (signal.SIGTERM, signal.SIGINT):
+        broker = Broker(config, Host(SystemClock(), Random(), SocketNetwork(), disk), store(disk))
+        for number in STOP_SIGNALS:
             asyncio.get_running_loop().add_signal_handler(number, broker.stop)
         await broker.run(ready)

@@ -23,6 +23,8 @@ FORMAT_VERSION: Final = 1
 IDENTITY: Final = "klamm.json"
 STATE: Final = "klamm.state"
 LOCK: Final = ".lock"
+# `--brokers` gives each of its brokers a directory named by this and the node id.
+NODE_PREFIX: Final = "node-"
 SECTOR_BYTES: Final = 512
 
 
@@ -199,6 +201,10 @@ def _refuse_foreign(disk: Disk, path: str) -> None:
             "Choose another --data-dir, and copy the topics with a client."
         )
     for name in names:
+        if name.startswith(NODE_PREFIX) and disk.exists(f"{path}/{name}/{IDENTITY}"):
+            raise KlammError(
+                f"{path!r} holds the data of several brokers. Pass --brokers, or choose another --data-dir."
+            )
         if parse_partition(name) and _holds_segments(disk, f"{path}/{name}"):
             raise KlammError(
                 f"{path!r} holds the partition {name!r} but no {IDENTITY}, so its owner is unknown. "
