@@ -66,6 +66,9 @@ class Controller:
         if self._now() - self._lifecycle.session_since >= self._lifecycle.session_timeout:
             for broker in image.brokers.values():
                 if not broker.fenced and sessions.get(broker.node_id) != broker.directory_id:
+                    # One that stops in good order fences itself first, which we may not have heard yet.
+                    if (await self._metadata.catch_up()).brokers.get(broker.node_id) != broker:
+                        continue
                     logger.warning("Fencing broker %d, whose session has ended.", broker.node_id)
                     fence = partial(
                         membership.fence, config=self._config, node_id=broker.node_id, epoch=broker.epoch
