@@ -6,7 +6,7 @@ from librt.strings import BytesWriter
 from mypy_extensions import i64
 
 from klamm.records.compression import NONE, compress
-from klamm.records.header import NO_PRODUCER_ID, BatchHeader, seal
+from klamm.records.header import CONTROL, NO_PRODUCER_ID, TRANSACTIONAL, BatchHeader, seal
 from klamm.records.read import Cursor, Record
 
 
@@ -45,10 +45,12 @@ def build_batch(
     producer_id: int = NO_PRODUCER_ID,
     producer_epoch: int = -1,
     base_sequence: int = -1,
+    transactional: bool = False,
+    control: bool = False,
 ) -> bytes:
     """A batch as a producer sends it: at offset 0, with its records numbered in order."""
     header = BatchHeader()
-    header.attributes = codec
+    header.attributes = codec | (TRANSACTIONAL if transactional else 0) | (CONTROL if control else 0)
     header.record_count = len(records)
     header.last_offset_delta = len(records) - 1
     header.base_timestamp = header.max_timestamp = records[0].timestamp

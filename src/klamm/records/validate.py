@@ -47,6 +47,7 @@ class BatchRules:
         max_decompressed_bytes: int = MAX_DECOMPRESSED_BYTES,
         max_decompressed_record_bytes: int = INT64_MAX,
         needs_keys: bool = False,
+        needs_sequences: bool = True,
         log_append_time: bool = False,
         before_max_ms: int = INT64_MAX,
         after_max_ms: int = INT64_MAX,
@@ -57,6 +58,8 @@ class BatchRules:
         self.max_decompressed_bytes = max_decompressed_bytes
         self.max_decompressed_record_bytes = max_decompressed_record_bytes
         self.needs_keys = needs_keys
+        # A coordinator writes in a producer's name, but not in its sequence.
+        self.needs_sequences = needs_sequences
         self.log_append_time = log_append_time
         self.before_max_ms = before_max_ms
         self.after_max_ms = after_max_ms
@@ -110,7 +113,7 @@ def validate_batch(header: BatchHeader, data: bytes, at: int, rules: BatchRules,
     _check_size(header, rules)
     if not checksum_matches(data, at, header.size):
         raise CorruptMessage("The batch does not match its checksum: it was damaged on its way here.")
-    _check_header(header)
+    _check_header(header, rules)
 
     cursor = open_records(header, data, at, rules.max_decompressed_bytes)
     survey = _Survey(cursor, header.record_count)
@@ -162,14 +165,16 @@ def _check_size(header: BatchHeader, rules: BatchRules) -> None:
         )
 
 
-def _check_header(header: BatchHeader) -> None:
+def _check_header(header: BatchHeader, rules: BatchRules) -> None:
     if header.record_count <= 0 or header.record_count != header.last_offset_delta + 1:
         raise InvalidRecord(
             f"{header.record_count:,} records cannot span {header.last_offset_delta + 1:,} offsets."
         )
     if header.is_control:
         raise InvalidRecord("Only brokers may write control batches.")
-    if header.producer_id >= 0 and header.base_sequence < 0:
+    if header.producer_id < 0 and header.is_transactional:
+        raise InvalidRecord("A transactional batch needs a producer id.")
+    if header.producer_id >= 0 and header.base_sequence < 0 and rules.needs_sequences:
         raise InvalidRecord(f"A batch with a producer id cannot have the sequence {header.base_sequence}.")
 
 

@@ -9,6 +9,7 @@ from klamm.broker.replication.fetch import Fetch, Fetched
 from klamm.broker.replication.fetch_sessions import CONSUMER, NO_SESSION, FetchSession, FetchSessions
 from klamm.errors import FencedLeaderEpoch, FetchSessionTopicIdError, KafkaError, NotLeaderOrFollower
 from klamm.protocol.messages.fetch import (
+    AbortedTransaction,
     EpochEndOffset,
     FetchableTopicResponse,
     FetchRequest,
@@ -52,6 +53,7 @@ def handle_fetch(
         broker_epoch=request.replica_state.replica_epoch if request.replica_state else -1,
         min_bytes=min(request.min_bytes, request.max_bytes, broker.config.fetch_max_bytes),
         max_bytes=min(request.max_bytes, broker.config.fetch_max_bytes),
+        read_committed=request.isolation_level == READ_COMMITTED,
         on_done=respond,
     )
     fetch.start(request.max_wait_ms / 1000)
@@ -104,17 +106,20 @@ def _response(
                 response.responses.append(FetchableTopicResponse(topic, partitions=partitions))
             else:
                 response.responses.append(FetchableTopicResponse("", topic, partitions))
-        # With no transactions, every committed offset is stable.
         data = PartitionData(
             entry.index,
             result.error_code,
             result.high_watermark,
-            result.high_watermark,
+            result.last_stable_offset,
             result.log_start_offset,
         )
         data.records = result.records
         if request.isolation_level != READ_COMMITTED:
             data.aborted_transactions = None
+        elif result.aborted:
+            data.aborted_transactions = [
+                AbortedTransaction(aborted.producer_id, aborted.first_offset) for aborted in result.aborted
+            ]
         if result.diverging_epoch is not None:
             data.diverging_epoch = EpochEndOffset(*result.diverging_epoch)
         if result.error_code:

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Final
 
 from klamm.broker.api.context import Call, Services
+from klamm.broker.api.fetch import READ_COMMITTED
 from klamm.broker.log.timestamps import TimestampOffset
 from klamm.broker.replication.leader import Leader
 from klamm.errors import (
@@ -54,7 +55,7 @@ async def handle_list_offsets(
                 if timestamp < 0 and call.version < QUESTIONS_SINCE.get(timestamp, call.version + 1):
                     raise UnsupportedVersion
                 leader = broker.replicas.leader(topic.name, index, wanted.current_leader_epoch)
-                found = await _look_up(leader, timestamp, is_consumer=request.replica_id == CONSUMER)
+                found = await _look_up(leader, timestamp, request)
             except OffsetNotAvailable as error:
                 is_known = call.version >= OFFSET_NOT_AVAILABLE_SINCE
                 result.error_code = error.code if is_known else LeaderNotAvailable.code
@@ -67,9 +68,11 @@ async def handle_list_offsets(
     return response
 
 
-async def _look_up(leader: Leader, timestamp: int, *, is_consumer: bool) -> TimestampOffset | None:
-    log = leader.partition.log
+async def _look_up(leader: Leader, timestamp: int, request: ListOffsetsRequest) -> TimestampOffset | None:
+    log, is_consumer = leader.partition.log, request.replica_id == CONSUMER
     end = leader.partition.high_watermark if is_consumer else log.end_offset
+    if is_consumer and request.isolation_level == READ_COMMITTED:
+        end = log.stable_offset(end)
     if timestamp in (EARLIEST, EARLIEST_LOCAL):
         return TimestampOffset(-1, log.start_offset, log.epoch_at(log.start_offset))
     found = None

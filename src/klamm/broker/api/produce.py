@@ -11,6 +11,7 @@ from klamm.errors import (
     InvalidRecord,
     InvalidRequiredAcks,
     InvalidTopic,
+    InvalidTxnState,
     KafkaError,
     NotLeaderOrFollower,
     ProtocolError,
@@ -87,6 +88,8 @@ def _append(
     partition = leader.partition
     if partition.is_internal:
         raise InvalidTopic(f"Only brokers may write to {partition.topic}.")
+    if header.is_transactional:
+        raise InvalidTxnState("Klamm has no transactions yet, so this batch can be in none.")
     base_offset = leader.append(
         header, records.data, records.start, all_replicas=acks == ALL_REPLICAS, now_ms=now_ms
     )

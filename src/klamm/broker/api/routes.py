@@ -8,6 +8,7 @@ from klamm.broker.api import cluster, configs, group_admin, membership, offsets,
 from klamm.broker.api.api_versions import advertised, handle_api_versions
 from klamm.broker.api.context import Call, Services
 from klamm.broker.api.delete_records import handle_delete_records
+from klamm.broker.api.describe_producers import handle_describe_producers
 from klamm.broker.api.elect_leaders import handle_elect_leaders
 from klamm.broker.api.fetch import handle_fetch
 from klamm.broker.api.find_coordinator import handle_find_coordinator
@@ -28,6 +29,7 @@ from klamm.protocol.messages import (
     describe_configs,
     describe_groups,
     describe_log_dirs,
+    describe_producers,
     describe_topic_partitions,
     elect_leaders,
     fetch,
@@ -74,6 +76,7 @@ _ROUTES: Final = [
     _route(delete_records.API, handle_delete_records),
     _route(init_producer_id.API, handle_init_producer_id),
     _route(describe_log_dirs.API, handle_describe_log_dirs),
+    _route(describe_producers.API, handle_describe_producers),
     _route(metadata.API, cluster.handle_metadata),
     _route(describe_cluster.API, cluster.handle_describe_cluster),
     _route(describe_topic_partitions.API, cluster.handle_describe_topic_partitions),

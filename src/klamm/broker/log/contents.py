@@ -9,11 +9,22 @@ from klamm.broker.disk.whole_files import read_file
 from klamm.broker.log import recovery_point
 from klamm.broker.log.epochs import Epochs
 from klamm.broker.log.files import RECOVERY_POINT, PartitionFiles
+from klamm.broker.log.index import BadIndex, Cold
 from klamm.broker.log.producers import Producers
 from klamm.broker.log.reading import Truncations
 from klamm.broker.log.recovery_point import RecoveryPoint
 from klamm.broker.log.segment import Segment
+from klamm.broker.log.transactions import Ended
 from klamm.records.header import BatchHeader
+
+
+class AbortsUnread(Exception):
+    """A segment's index of aborts has to be rebuilt, or else brought into the page cache."""
+
+    def __init__(self, segment: Segment, *, is_bad: bool) -> None:
+        super().__init__()
+        self.segment = segment
+        self.is_bad = is_bad
 
 
 def _base_offset(segment: Segment) -> int:
@@ -28,6 +39,8 @@ class Contents:
         # Segments that retention has taken out of the log, until their files are gone.
         self.expired: list[Segment] = []
         self.producers = Producers()
+        # No abort marker lies above this, which spares most fetches a search.
+        self.last_abort_offset = -1
         self.epochs = Epochs()
         # The offsets of the recovery points on disk, rising.
         self.recovery_points: list[int] = []
@@ -37,11 +50,14 @@ class Contents:
     def recovery_point(self) -> int:
         return self.recovery_points[-1] if self.recovery_points else 0
 
-    def note(self, header: BatchHeader, index_interval: int, now_ms: int) -> None:
-        """Take in a batch that was written at the end of the active segment."""
+    def note(self, header: BatchHeader, data: bytes, at: int, index_interval: int, now_ms: int) -> None:
+        """Take in the batch at `data[at]`, which was written at the end of the active segment."""
         self.segments[-1].note(header, index_interval, now_ms)
         if header.producer_id >= 0:
-            self.producers.note(header, now_ms)
+            aborted = self.producers.note(header, data, at, now_ms)
+            if aborted is not None:
+                self.segments[-1].aborts.add(aborted)
+                self.last_abort_offset = aborted.marker_offset
         if header.leader_epoch != self.epochs.latest:
             self.epochs.begin(header.leader_epoch, header.base_offset)
 
@@ -51,6 +67,7 @@ class Contents:
             self.segments[-1].index_max_timestamp()
         if len(self.segments) > 1:
             self.segments[-2].forget_recent()
+        segment.open_before = dict(self.producers.transactions.first_offsets)
         self.segments.append(segment)
 
     def number_of(self, offset: int) -> int:
@@ -68,6 +85,21 @@ class Contents:
                 return segment
         return None
 
+    def aborted_between(self, start: int, end: int, wait: bool) -> list[Ended]:
+        """The aborted transactions that overlap the offsets from `start` up to `end`."""
+        found: list[Ended] = []
+        for number in range(self.number_of(start), len(self.segments)):
+            segment = self.segments[number]
+            # Their markers can lie any number of segments further on.
+            if min(segment.open_before.values(), default=segment.base_offset) >= end:
+                break
+            try:
+                if segment.aborts.collect(start, end, found, wait):
+                    break
+            except (BadIndex, Cold) as error:
+                raise AbortsUnread(segment, is_bad=isinstance(error, BadIndex)) from None
+        return found
+
     def capture(self) -> RecoveryPoint:
         segments = self.expired + self.segments
         for segment in segments:
@@ -76,7 +108,7 @@ class Contents:
         self.epochs.forget_before(segments[0].base_offset)
         offset = segments[-1].end_offset
         summaries = [segment.summarize() for segment in segments]
-        return RecoveryPoint(offset, summaries, self.producers.summarize(offset), self.epochs.below(offset))
+        return RecoveryPoint(offset, summaries, self.producers.summarize(), self.epochs.below(offset))
 
     def load_recovery_point(self, offset: int) -> RecoveryPoint | None:
         try:

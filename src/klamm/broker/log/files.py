@@ -16,6 +16,8 @@ logger = logging.getLogger(__name__)
 LOG: Final = ".log"
 OFFSET_INDEX: Final = ".index"
 TIME_INDEX: Final = ".timeindex"
+ABORT_INDEX: Final = ".txnindex"
+INDEXES: Final = (OFFSET_INDEX, TIME_INDEX, ABORT_INDEX)
 RECOVERY_POINT: Final = ".recovery"
 DELETED: Final = ".deleted"
 CUT: Final = ".cut"
@@ -82,7 +84,7 @@ class PartitionFiles:
         """Rename a segment's files, which is quick, and return the new names for `remove_all`."""
         retired = []
         # The log goes last, so that a crash leaves no index without its segment.
-        for suffix in (OFFSET_INDEX, TIME_INDEX, LOG):
+        for suffix in (*INDEXES, LOG):
             path = self.path_of(base_offset, suffix)
             if self.disk.exists(path):
                 retired.append(self.unique(path, DELETED))

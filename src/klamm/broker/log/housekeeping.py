@@ -85,12 +85,7 @@ class Housekeeper:
         contents, disk = self._contents, self._files.disk
         truncations = contents.truncations.count
         point = contents.capture()
-        indexes = [
-            index
-            for segment in contents.segments
-            for index in (segment.offsets, segment.times)
-            if not index.is_synced
-        ]
+        indexes = [index for segment in contents.segments for index in segment.indexes if not index.is_synced]
         for index in indexes:
             index.is_synced = True
         path = self._files.path_of(point.offset, RECOVERY_POINT)

@@ -67,14 +67,20 @@ class Index:
         self._has_leftovers = True
 
     def add(self, key: int, value: int) -> None:
+        self.add_packed(key, self._layout.pack(key, value))
+
+    def add_packed(self, key: int, entry: bytes) -> None:
         if self.count % BLOCK_ENTRIES == 0:
             self._block_keys.append(key)
-        self.unwritten += self._layout.pack(key, value)
+        self.unwritten += entry
         self.count += 1
 
-    def entry(self, number: int, wait: bool) -> tuple[int, int]:
+    def read(self, first: int, last: int, wait: bool) -> bytes:
         self._verify(wait)
-        key, value = self._layout.unpack(self._read(number, number + 1, wait))
+        return self._load(first, last, wait)
+
+    def entry(self, number: int, wait: bool) -> tuple[int, int]:
+        key, value = self._layout.unpack(self.read(number, number + 1, wait))
         return key, value
 
     def floor(self, key: int, wait: bool) -> tuple[int, int] | None:
@@ -84,8 +90,11 @@ class Index:
 
     def ceiling(self, key: int, wait: bool) -> tuple[int, int] | None:
         """The first entry whose key is no smaller than `key`."""
-        below, _ = self._search(key - 1, wait)
+        below = self.count_keys_below(key, wait)
         return self.entry(below, wait) if below < self.count else None
+
+    def count_keys_below(self, key: int, wait: bool) -> int:
+        return self._search(key - 1, wait)[0]
 
     def last_with_value_below(self, value: int, wait: bool) -> tuple[int, int] | None:
         count = self.count_values_below(value, wait)
@@ -94,11 +103,19 @@ class Index:
     def count_values_below(self, value: int, wait: bool) -> int:
         return bisect_left(range(self.count), value, key=lambda number: self.entry(number, wait)[1])
 
+    def is_sound(self) -> bool:
+        self._is_verified = False
+        try:
+            self._verify(True)
+        except BadIndex:
+            return False
+        return True
+
     def keep(self, count: int) -> None:
         """Drop all entries but the first `count`. The file follows at the next `write`."""
         if count:
             self._verify(True)
-        entries = self._read(0, count, True)
+        entries = self._load(0, count, True)
         self.written = min(self.written, len(entries))
         self.checksum = crc32(entries[: self.written])
         self.unwritten = bytearray(entries[self.written :])
@@ -125,7 +142,7 @@ class Index:
         first = (bisect_right(self._block_keys, key) - 1) * BLOCK_ENTRIES
         if first < 0:
             return 0, None
-        block = self._read(first, min(first + BLOCK_ENTRIES, self.count), wait)
+        block = self._load(first, min(first + BLOCK_ENTRIES, self.count), wait)
         found = count_up_to(block, self._layout, key)
         if not found:
             raise BadIndex
@@ -134,7 +151,7 @@ class Index:
 
     def _verify(self, wait: bool) -> None:
         if not self._is_verified:
-            entries = self._read(0, self.count, wait)
+            entries = self._load(0, self.count, wait)
             if crc32(entries[: self.written]) != self.checksum:
                 raise BadIndex
             self._note_blocks(entries)
@@ -144,7 +161,7 @@ class Index:
         starts = range(0, len(entries), BLOCK_ENTRIES * self._layout.size)
         self._block_keys = array("q", [self._layout.unpack_from(entries, at)[0] for at in starts])
 
-    def _read(self, first: int, last: int, wait: bool) -> bytes:
+    def _load(self, first: int, last: int, wait: bool) -> bytes:
         start, end = first * self._layout.size, last * self._layout.size
         in_memory = bytes(self.unwritten[max(start - self.written, 0) : max(end - self.written, 0)])
         count = min(end, self.written) - start

@@ -15,18 +15,20 @@ from klamm.broker.clock import Clock
 from klamm.broker.config.topic import TopicConfig
 from klamm.broker.log import retention, timestamps, truncation
 from klamm.broker.log.checkpoints import EpochCheckpoint
-from klamm.broker.log.contents import Contents
+from klamm.broker.log.contents import AbortsUnread, Contents
 from klamm.broker.log.failures import NotInCache, is_shortage, storage_error
 from klamm.broker.log.housekeeping import Housekeeper
 from klamm.broker.log.index import OFFSET_ENTRY, TIME_ENTRY, BadIndex, Cold
-from klamm.broker.log.reading import Reader, estimate_position, warm
+from klamm.broker.log.reading import Reader, estimate_position, offset_after, warm, warm_aborts
 from klamm.broker.log.replicated import read_replicated
 from klamm.broker.log.segment import MAX_RELATIVE_OFFSET, Segment, create_segment
 from klamm.broker.log.syncer import Syncer
 from klamm.broker.log.timestamps import TimestampOffset
+from klamm.broker.log.transactions import Ended
 from klamm.errors import KafkaStorageError, OffsetOutOfRange, RecordListTooLarge
 from klamm.protocol.payload import EMPTY, Region, Span
-from klamm.records.header import BatchHeader
+from klamm.records.control import Marker, build_marker
+from klamm.records.header import CONTROL, BatchHeader, read_header
 from klamm.records.validate import ValidBatch
 
 logger = logging.getLogger(__name__)
@@ -84,7 +86,7 @@ class Log:
                 f"A batch of {header.size:,} bytes does not fit in a segment of {config.segment_bytes:,}. "
                 "Send smaller batches, or raise the topic's segment.bytes."
             )
-        if header.producer_id >= 0:
+        if header.producer_id >= 0 and not header.attributes & CONTROL:
             original = contents.producers.check(header, offset == 0)
             if original is not None:
                 header.max_timestamp = original[1]
@@ -93,9 +95,27 @@ class Log:
         header.base_offset = offset
         header.leader_epoch = leader_epoch
         self._write(self._segment_for(header, now_ms), batch.buffers(offset, leader_epoch), header.size)
-        contents.note(header, config.index_interval_bytes, now_ms)
+        contents.note(header, batch.data, batch.at, config.index_interval_bytes, now_ms)
         self.end_offset = offset + header.last_offset_delta + 1
         return offset
+
+    def append_marker(
+        self,
+        producer_id: int,
+        producer_epoch: int,
+        marker: Marker,
+        leader_epoch: int,
+        now_ms: int,
+        *,
+        bumps_epoch: bool,
+    ) -> int:
+        """End the producer's transaction, if it has one here, and return the marker's offset."""
+        data = build_marker(
+            producer_id, producer_epoch, marker.coordinator_epoch, commit=marker.commit, timestamp=now_ms
+        )
+        header = read_header(data)
+        self.contents.producers.check_marker(header, marker.coordinator_epoch, bumps_epoch=bumps_epoch)
+        return self.append(ValidBatch(header, data, 0, 0), leader_epoch, now_ms)
 
     def append_replicated(self, data: bytes, start: int, end: int, *, max_epoch: int, now_ms: int) -> None:
         """Append a leader's batches as they are, up to the first from a leader after `max_epoch`."""
@@ -115,10 +135,11 @@ class Log:
                 last += 1
             self._write(segment, [memoryview(data)[start : start + size]], size)
             for header in headers[first:last]:
-                self.contents.note(header, self.config.index_interval_bytes, now_ms)
+                self.contents.note(header, data, start, self.config.index_interval_bytes, now_ms)
+                start += header.size
             self.end_offset = segment.end_offset
             self.start_offset = start_offset
-            start, first = start + size, last
+            first = last
 
     def sync(self) -> asyncio.Future[None]:
         """Make all that was appended so far durable, and then move `synced_offset`."""
@@ -212,6 +233,37 @@ class Log:
             raise NotInCache(ready) from None
         except OSError as error:
             raise self._react_to(error) from error
+
+    def stable_offset(self, high_watermark: int) -> int:
+        """Below this, every transaction has ended for good."""
+        offset = self.contents.producers.transactions.stable_offset(high_watermark)
+        # Retention does not wait for a transaction.
+        return offset if offset >= self.start_offset else min(self.start_offset, high_watermark)
+
+    def aborted_in_read(self, offset: int, size: int, *, until: int, wait: bool = False) -> list[Ended]:
+        """The aborted transactions that may have records in the `size` bytes that `read` has just given."""
+        segment = self.contents.segment_from(offset) if offset <= self.contents.last_abort_offset else None
+        if segment is None:
+            return []
+        try:
+            until = min(until, offset_after(segment, offset, size))
+        except BadIndex:
+            self.reindex(segment)
+        except OSError as error:
+            raise self._react_to(error) from error
+        return self.aborted_between(offset, until, wait=wait)
+
+    def aborted_between(self, start: int, end: int, *, wait: bool = False) -> list[Ended]:
+        while True:
+            try:
+                return self.contents.aborted_between(start, end, wait)
+            except AbortsUnread as unread:
+                if not unread.is_bad:
+                    ready = self.contents.files.disk.run(partial(warm_aborts, unread.segment))
+                    raise NotInCache(ready) from None
+                self.reindex(unread.segment)
+            except OSError as error:
+                raise self._react_to(error) from error
 
     def bytes_between(self, offset: int, until: int) -> int:
         """Exact near the end of the log, an estimate elsewhere, and 0 only if the range is empty."""

@@ -282,6 +282,8 @@ class LogManager:
         for key, offset in high_watermarks.items():
             if key in self._logs:
                 self._high_watermarks.set(key, offset)
+                # Even where nobody reads, this makes the log forget the markers that are replicated.
+                self._logs[key].stable_offset(offset)
 
     async def _save_checkpoints(self) -> bool:
         for key, log in self._logs.items():

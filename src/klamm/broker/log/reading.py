@@ -119,6 +119,17 @@ def estimate_position(segment: Segment, offset: int) -> int:
     )
 
 
+def offset_after(segment: Segment, offset: int, size: int) -> int:
+    """An offset above all that a read of `size` bytes from `offset` gave, and not far above."""
+    end = locate(segment, offset, True)[0] + size
+    if end >= segment.recent_positions[0]:
+        return segment.recent_offsets[bisect_right(segment.recent_positions, end) - 1]
+    count = segment.offsets.count_values_below(end, True)
+    if count == segment.offsets.count:
+        return segment.recent_offsets[0]
+    return segment.base_offset + segment.offsets.entry(count, True)[0]
+
+
 def readable_end(segment: Segment, offset: int, position: int) -> int:
     """Where a read of `offset`, found at `position`, has to stop."""
     for damage in segment.damage:
@@ -158,6 +169,11 @@ def warm(segment: Segment, offset: int, position: int, count: int) -> None:
         # One chunk more, for the batches between the index entry and the one that is wanted.
         for start in range(position, min(position + count + CHUNK_BYTES, segment.size), CHUNK_BYTES):
             file.read(start, CHUNK_BYTES)
+
+
+def warm_aborts(segment: Segment) -> None:
+    with suppress(OSError):
+        segment.aborts.index.handle.borrow().read(0, segment.aborts.index.written)
 
 
 class Reader:

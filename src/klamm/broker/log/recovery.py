@@ -15,8 +15,10 @@ import logging
 from klamm.broker.disk.whole_files import DRAFT_SUFFIX
 from klamm.broker.log.contents import Contents
 from klamm.broker.log.files import (
+    ABORT_INDEX,
     CUT,
     DELETED,
+    INDEXES,
     LOG,
     OFFSET_INDEX,
     RECOVERY_POINT,
@@ -71,7 +73,7 @@ class Recovery:
     def _remove_leftovers(self) -> None:
         names = [name for name in self._names if name.endswith((DELETED, DRAFT_SUFFIX))]
         paths = [f"{self._files.path}/{name}" for name in names]
-        for suffix in (OFFSET_INDEX, TIME_INDEX):
+        for suffix in INDEXES:
             orphans = [base for base in offsets_named(self._names, suffix) if base not in self._sizes]
             paths += [self._files.path_of(base, suffix) for base in orphans]
         self._files.remove_all(paths)
@@ -112,6 +114,8 @@ class Recovery:
             segment = Segment(self._files, summary.base_offset)
             segment.restore(summary)
             self.contents.segments.append(segment)
+            if segment.aborts.index.count:
+                self.contents.last_abort_offset = segment.end_offset - 1
             if not all(
                 f"{segment.base_offset:020}{suffix}" in names for suffix in (OFFSET_INDEX, TIME_INDEX)
             ):
@@ -126,17 +130,21 @@ class Recovery:
 
     def _add_segment(self, base_offset: int) -> None:
         segment = Segment(self._files, base_offset)
+        self._expect_leftovers(segment)
+        self.contents.add_segment(segment)
+
+    def _expect_leftovers(self, segment: Segment) -> None:
         segment.offsets.expect_leftovers()
         segment.times.expect_leftovers()
-        self.contents.add_segment(segment)
+        if f"{segment.base_offset:020}{ABORT_INDEX}" in self._names:
+            segment.aborts.index.expect_leftovers()
 
     def _replay(self, later: list[int]) -> bool:
         """Read the rest of the last segment. False if the log was cut there, and the later ones with it."""
         segment = self.contents.segments[-1]
         size = self._sizes[segment.base_offset]
         if segment.size < size:
-            segment.offsets.expect_leftovers()
-            segment.times.expect_leftovers()
+            self._expect_leftovers(segment)
             self.replayed_bytes += size - segment.size
             limit = later[0] if later else NO_LIMIT
             scanner = Scanner(segment.handle.open(), segment.size, size, segment.end_offset, limit)
@@ -166,7 +174,8 @@ class Recovery:
                 if may_be_torn and 0 <= header.leader_epoch < self.contents.epochs.latest:
                     scanner.position = segment.size
                     return False
-                self.contents.note(header, self._index_interval, self._now_ms)
+                data, at = scanner.bytes_of(header)
+                self.contents.note(header, data, at, self._index_interval, self._now_ms)
                 continue
             if may_be_torn:
                 return False

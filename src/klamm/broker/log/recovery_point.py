@@ -32,6 +32,8 @@ class SegmentSummary(msgspec.Struct):
     # Each index's length and checksum.
     offsets: tuple[int, int]
     times: tuple[int, int]
+    aborts: tuple[int, int]
+    open_before: dict[int, int]
     damage: list[Damage]
 
 
@@ -40,12 +42,22 @@ class ProducerSummary(msgspec.Struct, array_like=True):
     epoch: int
     seen_ms: int
     batches: list[tuple[int, int, int, int]]
+    timestamp: int
+    coordinator_epoch: int
+    marker_offset: int
+
+
+class ProducersSummary(msgspec.Struct):
+    producers: list[ProducerSummary] = []
+    last_offset: int = -1
+    first_offsets: dict[int, int] = {}
+    unconfirmed: list[tuple[int, int]] = []
 
 
 class RecoveryPoint(msgspec.Struct):
     offset: int
     segments: list[SegmentSummary]
-    producers: list[ProducerSummary]
+    producers: ProducersSummary
     epochs: list[tuple[int, int]]
 
 

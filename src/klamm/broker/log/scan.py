@@ -1,5 +1,6 @@
 """Walks through a segment's bytes without trusting them, and finds its way past damage."""
 
+from collections.abc import Iterator
 from typing import Final
 
 from klamm.broker.disk import File
@@ -39,6 +40,21 @@ class Scanner:
             self.position += header.size
             self.next_offset = header.base_offset + header.last_offset_delta + 1
         return header
+
+    def bytes_of(self, header: BatchHeader) -> tuple[bytes, int]:
+        """Bytes that hold the batch that `next` has just stepped over, and where."""
+        at = self._load(self.position - header.size, header.size)
+        return self._chunk, at
+
+    def sound_batches(self) -> Iterator[tuple[BatchHeader, bytes, int]]:
+        """Each batch from here on, and its bytes. Damage is passed over."""
+        while self.position < self.end:
+            header = self.next()
+            if header is not None:
+                data, at = self.bytes_of(header)
+                yield header, data, at
+            elif self.skip_damage() is None:
+                return
 
     def at_incomplete_batch(self) -> bool:
         """Whether the rest is what an interrupted append leaves: the beginning of one batch."""

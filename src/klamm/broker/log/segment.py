@@ -4,10 +4,13 @@ import logging
 from array import array
 from typing import Final
 
-from klamm.broker.log.files import LOG, OFFSET_INDEX, TIME_INDEX, PartitionFiles
+from klamm.broker.log.aborts import Aborts
+from klamm.broker.log.files import ABORT_INDEX, LOG, OFFSET_INDEX, TIME_INDEX, PartitionFiles
 from klamm.broker.log.index import OFFSET_ENTRY, TIME_ENTRY, BadIndex, Index
 from klamm.broker.log.recovery_point import Damage, SegmentSummary
 from klamm.broker.log.scan import Scanner
+from klamm.broker.log.transactions import Transactions
+from klamm.records.control import read_marker
 from klamm.records.header import NO_TIMESTAMP, BatchHeader
 
 logger = logging.getLogger(__name__)
@@ -24,6 +27,10 @@ class Segment:
         self.handle = files.handle(base_offset, LOG)
         self.offsets = Index(files.handle(base_offset, OFFSET_INDEX), OFFSET_ENTRY)
         self.times = Index(files.handle(base_offset, TIME_INDEX), TIME_ENTRY)
+        self.aborts = Aborts(files.handle(base_offset, ABORT_INDEX))
+        self.indexes = (self.offsets, self.times, self.aborts.index)
+        # The first offset of each producer's transaction that was open when this segment began.
+        self.open_before: dict[int, int] = {}
         self.end_offset = base_offset
         self.size = 0
         self.max_timestamp = NO_TIMESTAMP
@@ -96,10 +103,27 @@ class Segment:
         size, end_offset = self.size, self.end_offset
         self._go_back(0, self.base_offset)
         self._retrace(size, end_offset, end_offset, index_interval)
+        # A sound one is kept: it may be all that is left of a damaged marker.
+        if not self.aborts.index.is_sound():
+            self._find_aborts()
+
+    def _find_aborts(self) -> None:
+        self.aborts.index.keep(0)
+        transactions = Transactions(dict(self.open_before), [])
+        scanner = Scanner(self.handle.open(), 0, self.size, self.base_offset, self.end_offset)
+        for header, data, at in scanner.sound_batches():
+            if header.is_control:
+                marker = read_marker(data, at)
+                ended = None if marker is None else transactions.note_marker(header)
+                if ended is not None and marker is not None and not marker.commit:
+                    self.aborts.add(ended)
+            elif header.is_transactional:
+                transactions.note_batch(header)
 
     def rewind(self, offset: int, index_interval: int) -> None:
         """Forget the batch that holds `offset`, and all after it. The file is left to the caller."""
         size, end_offset = self.size, self.end_offset
+        self.aborts.keep_below(offset)
         entry = self.offsets.floor(offset - 1 - self.base_offset, True)
         if entry is None:
             self._go_back(0, self.base_offset)
@@ -143,13 +167,13 @@ class Segment:
             self.note_damage(scanner.position, next_offset)
 
     def write_indexes(self) -> None:
-        self.offsets.write()
-        self.times.write()
+        for index in self.indexes:
+            index.write()
 
     def release(self) -> None:
         self.handle.release()
-        self.offsets.handle.release()
-        self.times.handle.release()
+        for index in self.indexes:
+            index.handle.release()
 
     def summarize(self) -> SegmentSummary:
         """Call `write_indexes` first."""
@@ -165,6 +189,8 @@ class Segment:
             indexed_timestamp=self._indexed_timestamp,
             offsets=(self.offsets.written, self.offsets.checksum),
             times=(self.times.written, self.times.checksum),
+            aborts=(self.aborts.index.written, self.aborts.index.checksum),
+            open_before=self.open_before,
             damage=self.damage,
         )
 
@@ -179,6 +205,8 @@ class Segment:
         self._indexed_timestamp = summary.indexed_timestamp
         self.offsets.restore(*summary.offsets)
         self.times.restore(*summary.times)
+        self.aborts.index.restore(*summary.aborts)
+        self.open_before = summary.open_before
         self.damage = summary.damage
         self.forget_recent()
 

@@ -6,6 +6,7 @@ where a name goes away we wait for the disk on the event loop.
 
 from klamm.broker.log.contents import Contents
 from klamm.broker.log.index import BadIndex
+from klamm.broker.log.recovery_point import ProducersSummary
 from klamm.broker.log.scan import Scanner
 from klamm.broker.log.segment import create_segment
 
@@ -25,7 +26,7 @@ def truncate(contents: Contents, offset: int, index_interval: int, now_ms: int) 
     retired = _retire_segments(contents, keep=number + 1)
     segment.handle.open().truncate(segment.size)
     contents.epochs.restore(contents.epochs.below(segment.end_offset))
-    if contents.producers.has_written_from(segment.end_offset):
+    if contents.producers.last_offset >= segment.end_offset:
         _rebuild_producers(contents, now_ms)
     return retired
 
@@ -43,7 +44,7 @@ def restart(contents: Contents, offset: int) -> list[str]:
     finally:
         # Even a log that has failed has an active segment.
         contents.segments[:] = [last]
-    contents.producers.restore([])
+    contents.producers.restore(ProducersSummary())
     contents.epochs.restore([])
     return retired
 
@@ -63,7 +64,7 @@ def _rebuild_producers(contents: Contents, now_ms: int) -> None:
     segments = contents.expired + contents.segments
     if point is None or point.offset < segments[0].base_offset:
         # Of batches that retention has removed, memory is the only record.
-        contents.producers.restore(contents.producers.summarize(below=segments[0].base_offset))
+        contents.producers.forget_from(segments[0].base_offset)
         positions = {}
     else:
         contents.producers.restore(point.producers)
@@ -75,9 +76,6 @@ def _rebuild_producers(contents: Contents, now_ms: int) -> None:
         scanner = Scanner(
             segment.handle.open(), position, segment.size, segment.base_offset, segment.end_offset
         )
-        while scanner.position < scanner.end:
-            header = scanner.next()
-            if header is not None:
-                contents.producers.note(header, now_ms)
-            elif scanner.skip_damage() is None:
-                break
+        for header, data, at in scanner.sound_batches():
+            if header.producer_id >= 0:
+                contents.producers.note(header, data, at, now_ms)

@@ -1,12 +1,13 @@
 """One fetch, from a consumer or a follower: it waits until there is enough to send, and then reads it."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Final
 
 from msgspec import Struct
 
 from klamm.broker.log.failures import NotInCache
+from klamm.broker.log.transactions import Ended
 from klamm.broker.replication.fetch_sessions import CONSUMER, FetchEntry, FetchSession
 from klamm.broker.replication.leader import Leader
 from klamm.broker.replication.replicas import Replicas
@@ -29,6 +30,9 @@ class Fetched(Struct, gc=False):
     # The last epoch that the fetcher shares with the leader, and where the leader's copy of it ends.
     diverging_epoch: tuple[int, int] | None = None
     records: Span | Region = EMPTY
+    # It moves only when one of the other two offsets does, so a session need not remember it.
+    last_stable_offset: int = -1
+    aborted: Sequence[Ended] = ()
 
 
 class Fetch:
@@ -42,6 +46,7 @@ class Fetch:
         broker_epoch: int,
         min_bytes: int,
         max_bytes: int,
+        read_committed: bool,
         on_done: Callable[[list[Fetched]], None],
     ) -> None:
         self._replicas = replicas
@@ -50,6 +55,7 @@ class Fetch:
         self._broker_epoch = broker_epoch
         self._min_bytes = min_bytes
         self._max_bytes = max_bytes
+        self._read_committed = read_committed and not self._is_follower
         self._on_done = on_done
         self._loop = asyncio.get_running_loop()
         self._is_over = False
@@ -108,7 +114,7 @@ class Fetch:
                 is_urgent = True
                 continue
             log = leader.partition.log
-            until = self._readable_end(leader)
+            until = self._readable_end(leader, result)
             (leader.followers if self._is_follower else leader.consumers)[entry] = None
             if result.error_code or result.diverging_epoch:
                 is_urgent = True
@@ -118,7 +124,7 @@ class Fetch:
             elif result.log_start_offset != entry.sent_log_start_offset:
                 # DeleteRecords is waiting for followers to hear of this.
                 is_urgent = is_urgent or self._is_follower
-            elif result.high_watermark == entry.sent_high_watermark:
+            elif entry.sent_high_watermark == result.high_watermark <= entry.fetch_offset:
                 del changed[entry]
                 continue
             results.append(result)
@@ -150,10 +156,13 @@ class Fetch:
             leader.follower_fetched(
                 self._session.replica_id, self._broker_epoch, entry.fetch_offset, entry.log_start_offset
             )
-        return Fetched(entry, 0, partition.high_watermark, log.start_offset)
+        stable_offset = log.stable_offset(partition.high_watermark)
+        return Fetched(entry, 0, partition.high_watermark, log.start_offset, None, EMPTY, stable_offset)
 
-    def _readable_end(self, leader: Leader) -> int:
-        return leader.partition.log.end_offset if self._is_follower else leader.partition.high_watermark
+    def _readable_end(self, leader: Leader, result: Fetched) -> int:
+        if self._is_follower:
+            return leader.partition.log.end_offset
+        return result.last_stable_offset if self._read_committed else result.high_watermark
 
     def _is_throttled(self, leader: Leader) -> bool:
         partition = leader.partition
@@ -182,14 +191,14 @@ class Fetch:
             entry, leader = result.entry, result.entry.leader
             if result.error_code or result.diverging_epoch or leader is None:
                 continue
-            until = leader.partition.log.end_offset if self._is_follower else result.high_watermark
+            log, until = leader.partition.log, self._readable_end(leader, result)
             limit = min(room, entry.max_bytes, self._allowance(leader))
             # The first partition with data gives a whole batch whatever the limits, or it would be stuck.
             is_first = room == self._max_bytes and self._allowance(leader) > 0
             if entry.fetch_offset >= until or not (limit > 0 or is_first):
                 continue
             try:
-                result.records = leader.partition.log.read(
+                result.records = log.read(
                     entry.fetch_offset,
                     until=until,
                     max_bytes=max(0, limit),
@@ -197,11 +206,16 @@ class Fetch:
                     copy=regions >= MAX_REGIONS,
                     wait=wait,
                 )
+                if self._read_committed and result.records.size:
+                    result.aborted = log.aborted_in_read(
+                        entry.fetch_offset, result.records.size, until=until, wait=wait
+                    )
             except NotInCache as cold:
                 warming.append(cold.ready)
                 room -= max(1, limit)
             except KafkaError as error:
                 result.error_code, result.high_watermark, result.log_start_offset = error.code, -1, -1
+                result.records, result.last_stable_offset = EMPTY, -1
             else:
                 room -= result.records.size
                 regions += not isinstance(result.records, Span)

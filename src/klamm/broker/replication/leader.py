@@ -13,7 +13,6 @@ from klamm.broker.replication.isr import Isr
 from klamm.broker.replication.lease import Lease
 from klamm.broker.replication.partition import Partition
 from klamm.errors import (
-    InvalidTxnState,
     KafkaError,
     NotEnoughReplicas,
     NotEnoughReplicasAfterAppend,
@@ -24,6 +23,7 @@ from klamm.errors import (
 )
 from klamm.protocol.payload import Span
 from klamm.records.compression import CODEC_NAMES
+from klamm.records.control import Marker
 from klamm.records.header import BatchHeader
 from klamm.records.validate import BatchRules, validate_batch
 
@@ -53,6 +53,8 @@ class Leader:
         # Each is dropped once it is told of something urgent, so an append costs nothing for idle fetches.
         self.consumers: dict[Watcher, None] = {}
         self.followers: dict[Watcher, None] = {}
+        # Told the producer id and whether it commits, as soon as a marker is in the log.
+        self.on_marker: Callable[[int, bool], None] | None = None
         self._log = partition.log
         self._broker_config = config
         self._metadata = metadata
@@ -73,7 +75,7 @@ class Leader:
     def refresh(self) -> None:
         """Take in a change of the partition's state or settings."""
         state, config = self.partition.state, self.partition.config
-        self._rules = _batch_rules(config, self._broker_config)
+        self._rules = _batch_rules(config, self._broker_config, is_internal=self.partition.is_internal)
         self.isr.update(state, self._now())
         self._min_isr = min(config.min_insync_replicas, len(state.original or state.replicas))
         # Eligible replicas must hold all that is committed, so while there are any, nothing more is.
@@ -116,8 +118,6 @@ class Leader:
         if all_replicas and self._is_under_min_isr:
             raise NotEnoughReplicas(self._describe_shortfall())
         batch = validate_batch(header, data, at, self._rules, now_ms)
-        if header.is_transactional:
-            raise InvalidTxnState("Klamm has no transactions yet, so this batch can be in none.")
         if self.isr.followers:
             self.isr.appending(self._log.end_offset, self._now())
         base_offset = self._log.append(batch, self.epoch, now_ms)
@@ -126,6 +126,40 @@ class Leader:
             _notify(self.followers)
         self.advance()
         return base_offset
+
+    def append_marker(
+        self,
+        producer_id: int,
+        producer_epoch: int,
+        coordinator_epoch: int,
+        *,
+        commit: bool,
+        bumps_epoch: bool,
+        now_ms: int,
+    ) -> int:
+        """End a producer's transaction, and return the offset after the marker."""
+        if self.has_resigned:
+            raise NotLeaderOrFollower(f"This broker no longer leads {self.partition}.")
+        if self._is_under_min_isr:
+            raise NotEnoughReplicas(self._describe_shortfall())
+        self.isr.appending(self._log.end_offset, self._now())
+        marker = Marker(commit, coordinator_epoch)
+        offset = self._log.append_marker(
+            producer_id, producer_epoch, marker, self.epoch, now_ms, bumps_epoch=bumps_epoch
+        )
+        self.partition.flush_if_due()
+        _notify(self.followers)
+        self.advance()
+        if self.on_marker is not None:
+            self.on_marker(producer_id, commit)
+        return offset + 1
+
+    def has_open_transaction(self, producer_id: int, producer_epoch: int) -> bool:
+        return self._log.contents.producers.has_open_transaction(producer_id, producer_epoch)
+
+    def last_marker_offset(self, producer_id: int) -> int:
+        producer = self._log.contents.producers.by_id.get(producer_id)
+        return -1 if producer is None else producer.marker_offset
 
     def is_done(self, offset: int, *, all_replicas: bool) -> bool:
         """Whether a producer may be told that all below `offset` is written."""
@@ -254,7 +288,7 @@ def _fail(waiters: deque[tuple[int, Waiter]], error: KafkaError) -> None:
         waiters.popleft()[1](error)
 
 
-def _batch_rules(topic: TopicConfig, broker: BrokerConfig) -> BatchRules:
+def _batch_rules(topic: TopicConfig, broker: BrokerConfig, *, is_internal: bool) -> BatchRules:
     levels = {
         "gzip": None if topic.compression_gzip_level < 0 else topic.compression_gzip_level,
         "lz4": topic.compression_lz4_level,
@@ -266,6 +300,7 @@ def _batch_rules(topic: TopicConfig, broker: BrokerConfig) -> BatchRules:
         max_decompressed_bytes=broker.socket_request_max_bytes,
         max_decompressed_record_bytes=topic.max_decompressed_message_bytes,
         needs_keys="compact" in topic.cleanup_policy,
+        needs_sequences=not is_internal,
         log_append_time=topic.message_timestamp_type == "LogAppendTime",
         before_max_ms=topic.message_timestamp_before_max_ms,
         after_max_ms=topic.message_timestamp_after_max_ms,
