@@ -10,6 +10,7 @@ from klamm.broker.log.directory import DataDirectory
 from klamm.broker.log.manager import LogManager
 from klamm.protocol.payload import Span
 from klamm.records.build import build_batch
+from klamm.records.control import Marker
 from klamm.records.header import HEADER_BYTES, read_header
 from klamm.records.read import Record, read_records
 from klamm.records.validate import BatchRules, read_sole_header, validate_batch
@@ -34,14 +35,19 @@ def scenario(test):
     return run
 
 
-def batch(*values, timestamps=None, producer=-1, epoch=0, sequence=0, codec=0):
+def batch(*values, timestamps=None, producer=-1, epoch=0, sequence=0, codec=0, transactional=False):
     records = [
         Record(None, value, at) for value, at in zip(values, timestamps or [NOW] * len(values), strict=True)
     ]
     if producer < 0:
         epoch = sequence = -1
     data = build_batch(
-        records, codec=codec, producer_id=producer, producer_epoch=epoch, base_sequence=sequence
+        records,
+        codec=codec,
+        producer_id=producer,
+        producer_epoch=epoch,
+        base_sequence=sequence,
+        transactional=transactional,
     )
     return validate_batch(read_sole_header(data, 0, len(data)), data, 0, BatchRules(), NOW)
 
@@ -128,6 +134,12 @@ class Rig:
 
     def append(self, *values, leader_epoch=0, **options):
         return self.log.append(batch(*values, **options), leader_epoch, self.now)
+
+    def end(self, producer, *, commit, epoch=0, coordinator_epoch=0, bumps_epoch=False, leader_epoch=0):
+        marker = Marker(commit, coordinator_epoch)
+        return self.log.append_marker(
+            producer, epoch, marker, leader_epoch, self.now, bumps_epoch=bumps_epoch
+        )
 
     def fill(self, count, **options):
         """Append batches of one record, whose value tells its offset."""

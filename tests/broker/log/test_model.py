@@ -10,7 +10,8 @@ from random import Random
 import pytest
 
 from klamm.errors import KafkaStorageError, OutOfOrderSequenceNumber
-from klamm.records.header import read_header
+from klamm.records.control import build_marker, is_commit
+from klamm.records.header import MAGIC_AT, read_header, stamp
 from klamm.records.read import read_records
 from tests.broker.log.rig import NOW, Rig, as_bytes, batch, batches_of, read, scenario, split
 from tests.support.memory_disk import Crashed, MemoryDisk
@@ -47,17 +48,22 @@ class History:
         return self.rig.log
 
     def last_of(self, producer):
-        return [header for header in map(read_header, self.batches) if header.producer_id == producer][-5:]
+        return [
+            header
+            for header in map(read_header, self.batches)
+            if header.producer_id == producer and not header.is_control
+        ][-5:]
 
     def new_batch(self):
         random = self.random
         count = random.randint(1, 4)
-        producer = random.choice([-1, 1, 2])
+        producer = random.choice([-1, 1, 2, 3, 4])
         last = self.last_of(producer)
         return batch(
             *[random.randbytes(random.choice([5, 50, 300])) for _ in range(count)],
             timestamps=[NOW + self.log.end_offset + random.randint(-40, 40) for _ in range(count)],
             producer=producer,
+            transactional=producer >= 3,
             sequence=last[-1].base_sequence + last[-1].record_count if last else 0,
         )
 
@@ -65,6 +71,13 @@ class History:
         new, offset = self.new_batch(), self.log.end_offset
         self.batches.append(b"".join(new.buffers(offset, self.epoch)))
         assert self.log.append(new, self.epoch, NOW) == offset
+        self.acknowledged = self.log.end_offset
+
+    async def end_transaction(self):
+        producer, commit = self.random.choice([3, 4]), self.random.random() < 0.5
+        data = build_marker(producer, 0, 0, commit=commit, timestamp=NOW)
+        self.batches.append(stamp(self.log.end_offset, len(data), self.epoch) + data[MAGIC_AT:])
+        self.rig.end(producer, commit=commit, leader_epoch=self.epoch)
         self.acknowledged = self.log.end_offset
 
     async def replicate(self):
@@ -147,6 +160,7 @@ class History:
         """Take steps until the process dies, or stops by itself."""
         weights = {
             self.append: 30,
+            self.end_transaction: 6,
             self.replicate: 6,
             self.append_to_full_disk: 1,
             self.sync: 3,
@@ -241,6 +255,33 @@ class History:
                 below, key=lambda record: record[0], default=None
             )
         self.compare_producers()
+        self.compare_transactions(batches)
+
+    def compare_transactions(self, batches):
+        """A consumer that goes by the list of aborts drops the right batches, and no others."""
+        log, undecided, aborted = self.log, {}, []
+        for data in batches:
+            header = read_header(data)
+            if header.is_control:
+                ended = undecided.pop(header.producer_id, [])
+                aborted += [] if is_commit(data, 0) else ended
+            elif header.is_transactional:
+                undecided.setdefault(header.producer_id, []).append(header.base_offset)
+        listed = log.aborted_between(log.start_offset, log.end_offset, wait=True)
+        assert sorted(aborted) == [
+            header.base_offset
+            for header in map(read_header, batches)
+            for found in listed
+            if found.producer_id == header.producer_id
+            and found.first_offset <= header.base_offset < found.marker_offset
+            and not header.is_control
+        ]
+        oldest = min([log.end_offset, *(offsets[0] for offsets in undecided.values())])
+        # An open transaction may have begun in records that are gone.
+        assert log.stable_offset(log.end_offset) in (
+            max(oldest, log.start_offset),
+            log.start_offset or oldest,
+        )
 
     def compare_producers(self):
         for producer in (1, 2):

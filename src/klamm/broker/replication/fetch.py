@@ -35,6 +35,12 @@ class Fetched(Struct, gc=False):
     aborted: Sequence[Ended] = ()
 
 
+def _offsets_of(leader: Leader, entry: FetchEntry, diverging_epoch: tuple[int, int] | None) -> Fetched:
+    high_watermark, log = leader.partition.high_watermark, leader.partition.log
+    stable_offset = log.stable_offset(high_watermark)
+    return Fetched(entry, 0, high_watermark, log.start_offset, diverging_epoch, EMPTY, stable_offset)
+
+
 class Fetch:
     """Calls `on_done` once, perhaps before `start` returns."""
 
@@ -140,7 +146,7 @@ class Fetch:
         return leader
 
     def _check(self, entry: FetchEntry, leader: Leader) -> Fetched:
-        partition, log = leader.partition, leader.partition.log
+        log = leader.partition.log
         in_range = log.start_offset <= entry.fetch_offset <= log.end_offset
         if entry.last_fetched_epoch >= 0 and entry.fetch_offset >= log.start_offset:
             epoch, end_offset = log.end_of_epoch(entry.last_fetched_epoch)
@@ -148,7 +154,7 @@ class Fetch:
                 in_range = False
             elif epoch < entry.last_fetched_epoch or end_offset < entry.fetch_offset:
                 # Its offset says nothing about what it shares with us, so it must not count as progress.
-                return Fetched(entry, 0, partition.high_watermark, log.start_offset, (epoch, end_offset))
+                return _offsets_of(leader, entry, (epoch, end_offset))
         if not in_range:
             # A follower starts over from the leader's first offset, so it is told which that is.
             return Fetched(entry, OffsetOutOfRange.code, -1, log.start_offset if self._is_follower else -1)
@@ -156,8 +162,7 @@ class Fetch:
             leader.follower_fetched(
                 self._session.replica_id, self._broker_epoch, entry.fetch_offset, entry.log_start_offset
             )
-        stable_offset = log.stable_offset(partition.high_watermark)
-        return Fetched(entry, 0, partition.high_watermark, log.start_offset, None, EMPTY, stable_offset)
+        return _offsets_of(leader, entry, None)
 
     def _readable_end(self, leader: Leader, result: Fetched) -> int:
         if self._is_follower:
