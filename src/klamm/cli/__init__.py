@@ -6,12 +6,14 @@ import typer
 
 from klamm import __version__
 from klamm.cli.serve import serve
+from klamm.cli.store import store
 
 # Plain help and errors: rich would take longer to import than the broker takes to start.
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 app.command()(serve)
+app.add_typer(store, name="store")
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,0 +1,134 @@
+"""`klamm store`: works on a metadata store while its brokers are stopped."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Final, NoReturn
+
+from typer import Argument, Exit, Option, Typer
+
+from klamm.cli.serve import FAILURE, WRONG_USAGE
+
+if TYPE_CHECKING:
+    from klamm.broker.metadata.image import Image
+
+PLAN_FILE: Final = "reassignment.json"
+
+store = Typer(help="Work on a metadata store.", no_args_is_help=True, rich_markup_mode=None)
+
+
+@store.command()
+def copy(
+    source: Annotated[str, Argument(metavar="FROM", help="The --data-dir of a stopped broker or cluster.")],
+    target: Annotated[
+        str, Argument(metavar="TO", help="An etcd:// or zookeeper:// URL with an unused path.")
+    ],
+    as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Move embedded metadata to etcd or ZooKeeper, so that more brokers can join.
+
+    Records stay where they are. FROM is sealed: from then on its brokers start only with --store TO.
+    If the command is interrupted, run it again.
+    """
+    import asyncio
+    import json
+
+    from klamm.broker.config.store_url import StoreUrl
+    from klamm.broker.metadata.stores.copying import copy_store
+    from klamm.errors import InvalidConfig, KlammError
+
+    try:
+        url = StoreUrl.parse(target)
+    except InvalidConfig as error:
+        _fail(str(error), WRONG_USAGE)
+    directory = Path(os.path.abspath(source))
+    try:
+        result = _result(asyncio.run(copy_store(directory, url)), directory, str(url))
+        if result["reassignment_file"]:
+            Path(result["reassignment_file"]).write_text(json.dumps(result["reassignment"]) + "\n")
+    except KlammError as error:
+        _fail(str(error), FAILURE)
+    except OSError as error:
+        _fail(f"Cannot use {source!r}: {error.strerror}. Mend that, and run this command again.", FAILURE)
+    print(json.dumps(result, indent=2) if as_json else _advice(result))
+
+
+def _result(image: "Image", directory: Path, url: str) -> dict[str, Any]:
+    from klamm.broker.log.directory import IDENTITY, NODE_PREFIX
+    from klamm.broker.metadata.stores.growth import added_replicas, new_node_ids
+    from klamm.net.address import Address
+
+    is_lone = (directory / IDENTITY).exists()
+    brokers = [
+        {
+            "node_id": node_id,
+            "data_dir": str(directory if is_lone else directory / f"{NODE_PREFIX}{node_id}"),
+            "address": str(Address(broker.host, broker.port)),
+        }
+        for node_id, broker in sorted(image.brokers.items())
+    ]
+    plan = added_replicas(image)
+    partitions = [
+        {"topic": topic, "partition": index, "replicas": plan[topic, index]} for topic, index in plan
+    ]
+    return {
+        "cluster_id": image.cluster_id,
+        "position": image.position,
+        "store": url,
+        "brokers": brokers,
+        "new_node_ids": new_node_ids(image),
+        "topics_short_of_replicas": sorted({topic for topic, _ in plan}),
+        "reassignment": {"version": 1, "partitions": partitions},
+        "reassignment_file": str(directory / PLAN_FILE) if plan else None,
+    }
+
+
+def _advice(result: dict[str, Any]) -> str:
+    def serve(node_id: int, data_dir: str, address: str) -> str:
+        return _command(
+            f"klamm serve --node-id {node_id} --data-dir", data_dir, "--listen", address, "--store", url
+        )
+
+    url, brokers, topics = result["store"], result["brokers"], result["topics_short_of_replicas"]
+    lines = [
+        f"Copied cluster {result['cluster_id']} to {url}, at position {result['position']}.",
+        "",
+        f"Start the {'broker' if len(brokers) == 1 else 'brokers'} with your usual settings, and --store:",
+        *(serve(**broker) for broker in brokers),
+    ]
+    if result["new_node_ids"]:
+        lines += [
+            "",
+            "Make it three brokers, each with an empty directory and an address that the others can reach:",
+            *(serve(node_id, "DIR", "HOST:PORT") for node_id in result["new_node_ids"]),
+        ]
+    if topics:
+        reassign = "kafka-reassign-partitions.sh --bootstrap-server"
+        arguments = (brokers[0]["address"], "--reassignment-json-file", result["reassignment_file"])
+        lines += [
+            "",
+            f"These topics have fewer than three replicas: {', '.join(topics)}",
+            "Once all brokers run, give them three with Kafka's tool, and verify until it has completed:",
+            _command(reassign, *arguments, "--execute"),
+            _command(reassign, *arguments, "--verify"),
+        ]
+    return "\n".join(lines)
+
+
+def _command(start: str, *arguments: str) -> str:
+    # A control character in a path would act on the terminal, so it is spelt out as the shell reads it.
+    words = (
+        shlex.quote(word) if word.isprintable() else "$'" + "".join(map(_escape, os.fsencode(word))) + "'"
+        for word in arguments
+    )
+    return f"  {start} {' '.join(words)}"
+
+
+def _escape(byte: int) -> str:
+    return chr(byte) if 32 <= byte < 127 and chr(byte) not in "'\\" else f"\\x{byte:02x}"
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print(f"klamm: {message}", file=sys.stderr)
+    raise Exit(status)
