@@ -49,7 +49,7 @@ async def test_a_log_of_an_earlier_topic_of_the_same_name_is_set_aside():
 
 @pytest.mark.parametrize("how", STOPS)
 @scenario
-async def test_a_recreated_topic_does_not_inherit_the_start_offset(how):
+async def test_a_recreated_topic_inherits_neither_the_start_offset_nor_the_high_watermark(how):
     rig = Rig()
     rig.fill(5)
     rig.log.advance_start_offset(4)
@@ -61,6 +61,7 @@ async def test_a_recreated_topic_does_not_inherit_the_start_offset(how):
     await rig.log.sync()
     await rig.restart(how)
     assert values_of(rig.log) == [value(number) for number in range(6)]
+    assert rig.manager.checkpointed_high_watermark("t", 0) != 5
 
 
 @pytest.mark.parametrize("turns", range(12))

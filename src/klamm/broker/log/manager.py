@@ -93,8 +93,10 @@ class LogManager:
             exists = self._disk.exists(path)
             if not exists:
                 self._forget(key)
-                # A start offset left by an earlier topic of this name would hide the new one's records.
+                # Left by an earlier topic of this name, a start offset would hide the new one's records, and
+                # a high watermark would pass them off as committed.
                 self._start_offsets.lower_now(key, 0)
+                self._high_watermarks.lower_now(key, 0)
                 self._disk.make_directory(path)
                 write_topic_id(self._disk, path, topic_id)
             log = self._recover(key, config, is_new=not exists)
