@@ -1,9 +1,26 @@
-"""What must hold of a cluster once its faults are mended and its clients have stopped."""
+"""What must hold inside the cluster, where clients cannot see: always, or once it has come to rest."""
 
 from klamm.broker.log.directory import parse_partition
 from klamm.protocol.payload import Span
 from tests.simulation.scheduler import Violation
 from tests.support.wire import batches_in
+
+
+def trusted_replicas_are_complete(cluster, histories):
+    """Any of these may be elected next. Waiting until one is would find the same bug far less often."""
+    for history in histories:
+        if not history.is_deleted:
+            state = cluster.image.topics[history.topic].partitions[history.index]
+            for machine in (cluster[node] for node in state.isr + state.elr):
+                # One that is not ready may have yet to say that it lost data.
+                copy = machine.is_ready and machine.replicas.partitions.get((history.topic, history.index))
+                if (
+                    copy
+                    and copy.topic_id == history.topic_id
+                    and copy.log.end_offset < history.committed_below
+                ):
+                    detail = f"ends at {copy.log.end_offset}, but {history.committed_below} are committed"
+                    raise Violation("trusted replica incomplete", f"{history} on {machine.name} {detail}")
 
 
 def unsettled(cluster):

@@ -48,13 +48,12 @@ class Cluster:
         self.network = Network(self.scheduler, self.random, **network or {})
         self.store = Store(self.scheduler, self.random, self.trace.count, latency=store_latency)
         self._observer = Observer(self.trace)
-        self.store.on_append = self._observer.take
-        self.disk_delay = lambda: self.random.expovariate(1 / disk_latency)
+        self.store.on_append.append(self._observer.take)
         self.machines = {}
         for node in range(1, size + 1):
             address = Address(f"broker-{node}", 9092)
             config = BrokerConfig(data_dir="/data", node_id=node, listen=address, **settings or {})
-            self.machines[node] = Machine(self, config)
+            self.machines[node] = Machine(self, config, disk_latency)
         self.client_machines = {}
         self._snapshot_every = snapshot_every
         self._exits = ExitStack()

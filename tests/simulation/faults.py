@@ -23,7 +23,8 @@ class Faults:
         self._is_over = False
 
     def start(self):
-        self._cluster.scheduler.after(self._random.expovariate(1 / self._plan.fault_interval), self._inject)
+        self._cluster.store.on_append.append(self._ambush)
+        self._keep_injecting()
 
     def heal(self):
         self._is_over = True
@@ -31,12 +32,23 @@ class Faults:
         for repair in list(self._repairs):
             self._repair(repair)
 
+    def _keep_injecting(self):
+        if not self._is_over:
+            delay = self._random.expovariate(1 / self._plan.fault_interval)
+            self._cluster.scheduler.after(delay, self._inject)
+            self._cluster.scheduler.after(delay, self._keep_injecting)
+
+    def _ambush(self, entry):
+        if self._random.random() < self._plan.ambush_chance:
+            self._cluster.scheduler.after(
+                self._random.expovariate(0.2 / self._cluster.store.latency), self._inject
+            )
+
     def _inject(self):
         if not self._is_over:
             name = self._random.choice(self._plan.faults)
             if FAULTS[name](self, self._victim()) is not False:
                 self._cluster.trace.count(name)
-            self.start()
 
     def _victim(self):
         """Often a leader, and most often one with few replicas behind it."""
@@ -157,6 +169,11 @@ class Faults:
         disk.fail(call, ".log", code=errno.EIO)
         return self._for_a_while(restart, f"the disk of {machine.name} fails a {call}")
 
+    def _slow_disk(self, machine):
+        machine.disk_latency = self._random.choice([0.1, 0.5])
+        mend = partial(setattr, machine, "disk_latency", self._plan.cluster["disk_latency"])
+        self._for_a_while(mend, f"the disk of {machine.name} takes {machine.disk_latency} s")
+
     def _drop_cache(self, machine):
         machine.disk.drop_cache()
 
@@ -222,6 +239,7 @@ FAULTS = {
     "wiped disk": Faults._wipe,
     "full disk": Faults._fill_disk,
     "failing disk": Faults._fail_disk,
+    "slow disk": Faults._slow_disk,
     "cold page cache": Faults._drop_cache,
     "cut link": Faults._cut_link,
     "one-way link": Faults._cut_one_way,

@@ -15,6 +15,8 @@ class History:
         # By offset.
         self.acknowledged = {}
         self.read = {}
+        # All below this offset is known to be committed.
+        self.committed_below = 0
         # By leader epoch: the highest watermark that was seen, and whether that leader has named its end.
         self.watermarks = {}
         self._has_named_end = set()
@@ -71,6 +73,7 @@ class History:
         self._check_sequences(log)
 
     def _compare(self, offset, value, how):
+        self.committed_below = max(self.committed_below, offset + 1)
         for rule, known in (("acknowledged record lost", self.acknowledged), ("read record lost", self.read)):
             if known.get(offset, value) != value:
                 detail = f"{value[:30]} {how} at offset {offset} of {self}, which held {known[offset][:30]}"

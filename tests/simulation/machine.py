@@ -13,10 +13,11 @@ from tests.support.memory_disk import Crashed, MemoryDisk
 
 
 class Machine:
-    def __init__(self, cluster, config):
+    def __init__(self, cluster, config, disk_latency):
         self.config = config
         self.node_id = config.node_id
         self.name = config.listen.host
+        self.disk_latency = disk_latency
         self.disk = self._new_disk(cluster)
         self.process = None
         self.broker = None
@@ -89,7 +90,8 @@ class Machine:
             self.process.resume()
 
     def _new_disk(self, cluster):
-        return MemoryDisk(cluster.random.getrandbits(64), delay=cluster.disk_delay)
+        random = cluster.random
+        return MemoryDisk(random.getrandbits(64), delay=lambda: random.expovariate(1 / self.disk_latency))
 
     def _end(self, how, next_disk, *, silently):
         self._cluster.trace.note(self.name, how)

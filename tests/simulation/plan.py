@@ -18,12 +18,16 @@ class Plan:
     large_records: float
     faults: list
     fault_interval: float
+    # The chance that a change of metadata brings a fault with it, while brokers still disagree about it.
+    ambush_chance: float
     chores: list
     chore_interval: float
     topic_config: dict
     retention: dict
     # The keyword arguments of Cluster.
     cluster: dict
+    # Without this, only what clients see can fail a run before it has come to rest.
+    looks_inside: bool = True
 
     def replicas(self, random):
         """Never fewer than the minimum ISR, which would lower that minimum, and the promise with it."""
@@ -67,6 +71,7 @@ def draw(seed):
         # A few kinds at a time meet each other more often than all kinds at once would.
         faults=random.sample(list(FAULTS), choice([2, 4, 6, len(FAULTS)])),
         fault_interval=choice([0.4, 1.0, 2.5]),
+        ambush_chance=choice([0, 0.1, 0.3]),
         chores=random.sample(list(CHORES), choice([0, 2, 4, len(CHORES)])),
         chore_interval=choice([0.3, 1.5]),
         topic_config={

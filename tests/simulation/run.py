@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
 from klamm.protocol.messages import produce
@@ -29,8 +30,9 @@ class Outcome(NamedTuple):
     digest: str
 
 
-def simulate(seed):
-    plan = draw(seed)
+def simulate(seed, **changes):
+    """`changes` replace parts of the seed's plan."""
+    plan = replace(draw(seed), **changes)
     cluster = Cluster(plan.size, seed=seed, **plan.cluster)
     cluster.trace.note("plan", plan)
     violation = None
@@ -68,6 +70,10 @@ class Run:
 
         faults = Faults(cluster, self.plan)
         faults.start()
+        if self.plan.looks_inside:
+            cluster.store.on_append.append(
+                lambda _: checks.trusted_replicas_are_complete(cluster, self.histories)
+            )
         cluster.run(self.plan.seconds)
         faults.heal()
         cluster.run(1)

@@ -29,7 +29,7 @@ class Store:
         self.random = random
         self.count = count
         self.latency = latency
-        self.on_append = lambda entry: None
+        self.on_append = []
         self.entries = []
         self.snapshot = Snapshot(0, b"")
         self.sessions = {}
@@ -50,7 +50,8 @@ class Store:
         if at != self.head:
             return False
         self.entries.append(Entry(at + 1, data))
-        self.on_append(self.entries[-1])
+        for listener in self.on_append:
+            listener(self.entries[-1])
         watchers, self.watchers = self.watchers, []
         for watcher in watchers:
             _settle(watcher, None)

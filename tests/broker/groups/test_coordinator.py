@@ -41,6 +41,9 @@ class ListLog:
             raise self.failure
         self.records += records
 
+    def check_leading(self):
+        pass
+
     async def committed(self):
         await self.moving.wait()
 

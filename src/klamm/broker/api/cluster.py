@@ -59,6 +59,9 @@ async def handle_metadata(broker: Services, request: MetadataRequest, call: Call
         names = dict.fromkeys(image.topics)
 
     visible = _visible_brokers(image)
+    if len(visible) > 1 and broker.replicas.is_cut_off():
+        # Clients keep asking the broker that they are connected to, for as long as it lists itself.
+        visible.pop(broker.config.node_id, None)
     operations = TOPIC_OPERATIONS if request.include_topic_authorized_operations else NOT_REQUESTED
     topics = [MetadataResponseTopic(UnknownTopicId.code, None, i) for i in ids if i not in image.topic_names]
     for name in names:
@@ -136,12 +139,10 @@ def handle_describe_topic_partitions(
     visible = _visible_brokers(image)
     room = max(1, min(request.response_partition_limit, broker.config.max_request_partition_size_limit))
     for name in sorted({name for name in asked or image.topics if name >= cursor.topic_name}):
-        topic = image.topics.get(name)
         if room == 0:
-            if topic is None:
-                continue
             response.next_cursor = Cursor(name, 0)
             break
+        topic = image.topics.get(name)
         entry = DescribeTopicPartitionsResponseTopic(
             0, name, NO_UUID, name in INTERNAL_TOPICS, [], TOPIC_OPERATIONS
         )

@@ -5,7 +5,7 @@ from typing import Final
 from klamm.broker.api.auto_create import ensure_topic
 from klamm.broker.api.context import Call, Services
 from klamm.broker.groups.coordinator import partition_for
-from klamm.broker.metadata.image import OFFSETS_TOPIC, Image
+from klamm.broker.metadata.image import OFFSETS_TOPIC
 from klamm.errors import (
     CoordinatorNotAvailable,
     InvalidRequest,
@@ -31,7 +31,7 @@ async def handle_find_coordinator(
     except KafkaError as error:
         found = [_refusal(key, error) for key in keys]
     else:
-        found = [_find(broker.metadata.image, key) for key in keys]
+        found = [_find(broker, key) for key in keys]
     if call.version >= 4:
         return FindCoordinatorResponse(coordinators=found)
     [only] = found
@@ -56,10 +56,12 @@ async def _prepare(broker: Services, key_type: int) -> None:
         raise CoordinatorNotAvailable(f"Cannot create {OFFSETS_TOPIC}: {error.message}") from None
 
 
-def _find(image: Image, group_id: str) -> Coordinator:
+def _find(broker: Services, group_id: str) -> Coordinator:
+    image = broker.metadata.image
     topic = image.topics.get(OFFSETS_TOPIC)
     if topic is not None:
-        leader = image.brokers.get(topic.partitions[partition_for(group_id, len(topic.partitions))].leader)
+        index = partition_for(group_id, len(topic.partitions))
+        leader = image.brokers.get(broker.replicas.leader_for_clients(topic, index))
         if leader is not None and not leader.fenced:
             return Coordinator(group_id, leader.node_id, leader.host, leader.port)
     return _refusal(group_id, CoordinatorNotAvailable("The group's partition has no leader. Try again."))

@@ -91,6 +91,7 @@ class Shard:
     def heartbeat(self, group_id: str, member_id: str, instance_id: str | None, generation: int) -> None:
         """This alone does not wait for the log. Its answer grants nothing, and at worst ends a membership."""
         self._check_serving()
+        self._log.check_leading()
         self._group(group_id).heartbeat(member_id, instance_id, generation, self._loop.time())
 
     async def leave(

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from klamm.broker.config.broker import BrokerConfig
 from klamm.broker.metadata.changes import PartitionChanged
 from klamm.broker.metadata.configs import topic_config
-from klamm.broker.metadata.image import NO_LEADER, Image, PartitionState, Topic
+from klamm.broker.metadata.image import NO_LEADER, Image, LogEnd, PartitionState, Topic
 
 
 class Policy(NamedTuple):
@@ -45,7 +45,10 @@ def change_to(topic: Topic, index: int, state: PartitionState) -> list[Partition
     before = topic.partitions[index]
     if state == before:
         return []
-    leader_epoch = before.leader_epoch + (state.leader != before.leader)
+    # A removed replica deletes its log when it hears of that. Were it added again meanwhile, only a new epoch
+    # keeps it from joining the ISR on the strength of that log.
+    loses_replica = any(node not in state.replicas for node in before.replicas)
+    leader_epoch = before.leader_epoch + (state.leader != before.leader or loses_replica)
     state = replace(state, leader_epoch=leader_epoch, partition_epoch=before.partition_epoch + 1)
     return [PartitionChanged(topic.id, index, state)]
 
@@ -108,15 +111,16 @@ def _elect(state: PartitionState, image: Image, policy: Policy) -> PartitionStat
         return replace(state, leader=next(node for node in state.replicas if node in state.isr))
     active = [node for node in state.replicas if image.is_active(node)]
     leader = next((node for node in active if node in state.elr), None)
+    if leader is None and not state.elr:
+        leader = _furthest(state, active)
     if leader is not None:
+        # The others keep their standing until the ISR is back at its minimum, in case this one loses its log.
         return with_isr(replace(state, leader=leader, log_ends=()), [leader], policy)
 
-    leader = None if state.elr else _furthest(state, active)
-    if leader is None and policy.allows_unclean and active:
-        reported = [end for end in state.log_ends if end.node_id in active]
-        leader = max(reported).node_id if reported else active[0]
-    if leader is None:
+    if not (policy.allows_unclean and active):
         return replace(state, leader=NO_LEADER)
+    reported = [end for end in state.log_ends if end.node_id in active]
+    leader = max(reported).node_id if reported else active[0]
     return replace(state, leader=leader, isr=(leader,), elr=(), last_known_elr=(), log_ends=())
 
 
@@ -127,9 +131,22 @@ def _furthest(state: PartitionState, active: list[int]) -> int | None:
     reported = [end.node_id for end in state.log_ends]
     if not reported or any(node not in reported for node in (*state.last_known_elr, *active)):
         return None
-    best = max(state.log_ends)
+    best = max(_comparable_ends(state))
     # An empty log may be a replaced disk. Electing it would make a replica that is down erase the last copy.
     if best.offset == 0 and len(reported) < len(state.replicas):
         return None
     level = [end.node_id for end in state.log_ends if (end.epoch, end.offset) == (best.epoch, best.offset)]
     return next((node for node in active if node in level), None)
+
+
+def _comparable_ends(state: PartitionState) -> list[LogEnd]:
+    """Those of the replicas that were last trusted, and of others that cannot have left their history.
+
+    A later epoch does not show that. A leader may commit an old epoch's records without writing any of its
+    own, while a replica that was away still holds what a leader in between wrote in their place.
+    """
+    trusted = [end for end in state.log_ends if end.node_id in state.last_known_elr and end.offset > 0]
+    if not trusted:
+        return list(state.log_ends)
+    last_leaders_epoch = state.leader_epoch - 1
+    return [end for end in state.log_ends if end.epoch in (max(trusted).epoch, last_leaders_epoch)]

@@ -55,7 +55,7 @@ class PartitionState(Stored, frozen=True):
     replicas: tuple[int, ...]
     isr: tuple[int, ...]
     leader: int
-    # Rises with each change of leader.
+    # Rises with each change of leader, and whenever a replica is removed.
     leader_epoch: int = 0
     # Rises with each change of anything here.
     partition_epoch: int = 0

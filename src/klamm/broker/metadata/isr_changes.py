@@ -39,14 +39,18 @@ def alter_isr(
     return change_to(topic, claim.index, settle(with_isr(state, isr, policy), image, policy))
 
 
-def withdraw(image: Image, config: BrokerConfig, claim: Claim) -> list[PartitionChanged]:
-    """A replica whose disk has failed leaves the ISR, and leadership, if another can take over."""
+def withdraw(image: Image, config: BrokerConfig, claim: Claim, *, has_failed: bool) -> list[PartitionChanged]:
+    """A replica whose disk is full or has failed leaves the ISR, and leadership, if another can take over."""
     topic, state = _check(image, claim)
     others = [node for node in state.isr if node != claim.node_id]
-    if not any(image.is_active(node) for node in others):
+    # A full disk still serves reads, which an eligible replica could not do better.
+    if not any(image.is_active(node) for node in (*others, *(state.elr if has_failed else ()))):
         return []
+    if state.leader == claim.node_id and others:
+        # In a ring, or two full disks would pass leadership back and forth while a third has room.
+        state = replace(state, leader=min(others, key=lambda node: (node < claim.node_id, node)))
     policy = Policy.of(topic, image, config)
-    state = distrust(with_isr(state, others, policy), [claim.node_id])
+    state = distrust(with_isr(state, others, policy), [claim.node_id] if has_failed else [])
     return change_to(topic, claim.index, settle(state, image, policy))
 
 

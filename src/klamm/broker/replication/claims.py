@@ -48,9 +48,12 @@ class Claims:
         )
         self._add(claim, _Pending(decide, leader.settle_proposal))
 
-    def withdraw(self, topic_id: bytes, index: int, state: PartitionState) -> None:
+    def withdraw(self, topic_id: bytes, index: int, state: PartitionState, *, has_failed: bool) -> None:
         claim = self._claim(topic_id, index, state)
-        self._add(claim, _Pending(partial(isr_changes.withdraw, config=self._config, claim=claim)))
+        decide = partial(isr_changes.withdraw, config=self._config, claim=claim, has_failed=has_failed)
+        # A failed log has no leader left to wait for its proposal. A full one has, and will withdraw again.
+        if has_failed or (topic_id, index) not in self._pending:
+            self._add(claim, _Pending(decide))
 
     def report_log_end(self, partition: Partition) -> None:
         log = partition.log

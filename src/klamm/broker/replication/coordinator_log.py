@@ -49,6 +49,10 @@ class CoordinatorLog:
         except KafkaError as error:
             raise _for_clients(error) from None
 
+    def check_leading(self) -> None:
+        if self._leader.is_suspended():
+            raise NotCoordinator("This broker is cut off from the cluster, and may have been replaced.")
+
     async def committed(self) -> None:
         """Wait until all that the log holds now is committed."""
         try:

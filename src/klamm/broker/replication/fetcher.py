@@ -120,12 +120,15 @@ class Fetcher:
             self._changed[key] = None
         while syncs := self._start_syncs():
             await asyncio.wait(syncs)
+        now = self._now()
 
         named: dict[bytes, FetchTopic] = {}
         forgotten: dict[bytes, ForgottenTopic] = {}
         for key in self._changed:
             topic_id, index = key
             follower = self.followers.get(key)
+            if follower and self._is_throttled(follower.partition) and self._throttle.allowance(now) < 0:
+                self._delayed[key] = now + self._throttle.seconds_in_debt()
             if follower is not None and key not in self._delayed:
                 self._in_session[key] = follower
                 topic = named.setdefault(topic_id, FetchTopic(topic_id=topic_id))
@@ -171,7 +174,9 @@ class Fetcher:
                     is_taken = follower.take(answer, now_ms)
                 except KafkaError as error:
                     # A log reports its own disk's troubles.
-                    if not isinstance(error, KafkaStorageError):
+                    if isinstance(error, KafkaStorageError):
+                        partition.on_refusal()
+                    else:
                         logger.warning(
                             "Cannot copy %s from broker %d: %s", partition, self._leader.node_id, error
                         )
@@ -182,8 +187,6 @@ class Fetcher:
                     self._delayed[key] = now + follower.back_off(self._config.replica_fetch_backoff_ms / 1000)
                 elif answer.records is not None and self._is_throttled(partition):
                     self._throttle.spend(answer.records.size)
-                    if self._throttle.allowance(now) <= 0:
-                        self._delayed[key] = now + self._throttle.seconds_in_debt()
         if start_has_moved:
             # DeleteRecords is answered on our word, so a crash must not bring the records back.
             with suppress(KafkaStorageError):

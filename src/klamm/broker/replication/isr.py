@@ -34,6 +34,10 @@ class Follower:
         self._fetched_at = now
         self._leader_end_then = leader_end
 
+    def forget_progress(self) -> None:
+        self.end_offset = -1
+        self.caught_up_at = self._leader_end_then = None
+
 
 class Isr:
     def __init__(self, state: PartitionState, epoch_start_offset: int, max_lag: float, now: float) -> None:
@@ -41,15 +45,22 @@ class Isr:
         self.proposed: tuple[int, ...] | None = None
         self._epoch_start_offset = epoch_start_offset
         self._max_lag = max_lag
+        self._state = state
         self.update(state, now)
 
-    def update(self, state: PartitionState, now: float) -> None:
+    def update(self, state: PartitionState, now: float) -> bool:
+        """Returns whether a follower has left the ISR, and so has to show anew how far it is."""
+        left = [f for node, f in self.in_sync_followers() if node not in state.isr]
+        for follower in left:
+            # If it withdrew, its last fetch would bring it straight back, and hold up the watermark.
+            follower.forget_progress()
         self._state = state
         self.followers = {
             node: self.followers.get(node) or Follower(now if node in state.isr else None)
             for node in state.replicas
             if node != state.leader
         }
+        return bool(left)
 
     def appending(self, leader_end: int, now: float) -> None:
         """Note an append at `leader_end`. Followers that were level start to lag only now."""
@@ -87,6 +98,10 @@ class Isr:
 
     def in_sync_followers(self) -> list[tuple[int, Follower]]:
         return [(node, follower) for node, follower in self.followers.items() if node in self._state.isr]
+
+    def possible_successors(self) -> list[tuple[int, Follower]]:
+        trusted = (*self._state.isr, *self._state.elr)
+        return [(node, follower) for node, follower in self.followers.items() if node in trusted]
 
     def _keeps_up(self, node: int, leader_end: int, now: float) -> bool:
         follower = self.followers.get(node)

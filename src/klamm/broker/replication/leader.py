@@ -14,6 +14,7 @@ from klamm.broker.replication.lease import Lease
 from klamm.broker.replication.partition import Partition
 from klamm.errors import (
     KafkaError,
+    KafkaStorageError,
     NotEnoughReplicas,
     NotEnoughReplicasAfterAppend,
     NotLeaderOrFollower,
@@ -76,7 +77,8 @@ class Leader:
         """Take in a change of the partition's state or settings."""
         state, config = self.partition.state, self.partition.config
         self._rules = _batch_rules(config, self._broker_config, is_internal=self.partition.is_internal)
-        self.isr.update(state, self._now())
+        if self.isr.update(state, self._now()):
+            _notify(self.followers)
         self._min_isr = min(config.min_insync_replicas, len(state.original or state.replicas))
         # Eligible replicas must hold all that is committed, so while there are any, nothing more is.
         self._is_under_min_isr = len(state.isr) < self._min_isr or bool(state.elr)
@@ -120,7 +122,11 @@ class Leader:
         batch = validate_batch(header, data, at, self._rules, now_ms)
         if self.isr.followers:
             self.isr.appending(self._log.end_offset, self._now())
-        base_offset = self._log.append(batch, self.epoch, now_ms)
+        try:
+            base_offset = self._log.append(batch, self.epoch, now_ms)
+        except KafkaStorageError:
+            self.partition.on_refusal()
+            raise
         self.partition.flush_if_due()
         if self.followers:
             _notify(self.followers)

@@ -1,8 +1,8 @@
 """How a broker knows that it has not been replaced as leader.
 
 While its session in the store lasts, nobody fences it. Without one it goes by its followers: the next
-leader would come from the ISR, so as long as all of the ISR still fetches from it, there is none. A store
-outage therefore stops no traffic, and a broker that alone is cut off does not linger.
+leader would be an in-sync or eligible replica, so as long as all of those still fetch from it, there is none.
+A store outage therefore stops no traffic, and a broker that alone is cut off does not linger.
 """
 
 from klamm.broker.replication.isr import Isr
@@ -18,5 +18,5 @@ class Lease:
     def covers(self, isr: Isr, now: float) -> bool:
         return now <= self.session_expires_at or all(
             follower.is_fetching and now - self.heard_from[node] <= self._timeout
-            for node, follower in isr.in_sync_followers()
+            for node, follower in isr.possible_successors()
         )

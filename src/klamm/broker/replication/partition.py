@@ -23,6 +23,9 @@ class Partition:
         # Every offset below this is committed. Consumers see nothing else.
         self.high_watermark = min(max(high_watermark, log.start_offset), log.end_offset)
         self.on_synced: Callable[[], None] | None = None
+        # Called when the disk refuses an append.
+        self.on_refusal: Callable[[], None] = lambda: None
+        self.keeps_leading_until = 0.0
         self._fsync = fsync
         self._flush_timer: asyncio.TimerHandle | None = None
         self._flush_requested_at = 0

@@ -30,6 +30,8 @@ logger = logging.getLogger(__name__)
 # Opening a log is a few system calls. A topic of thousands must not stop the broker for seconds.
 OPENS_PER_TURN: Final = 64
 REOPEN_SECONDS: Final = 1.0
+# A full disk gives a partition away at most this often, since the other disks may be as full.
+HAND_OVER_SECONDS: Final = 10.0
 # For how long after an election a follower is expected to add the partition to its fetches.
 EXPECT_FOLLOWER_SECONDS: Final = 0.5
 
@@ -113,6 +115,15 @@ class Replicas:
         leader = self.leaders.get((topic.name, index))
         return NO_LEADER if leader is not None and leader.is_suspended() else topic.partitions[index].leader
 
+    def is_cut_off(self) -> bool:
+        """Whether clients should turn to others: neither the store nor a follower vouches for us."""
+        if self._now() <= self.lease.session_expires_at:
+            return False
+        serving = [leader for leader in self.leaders.values() if not leader.is_suspended()]
+        if serving and len(serving) == len(self.leaders):
+            return False
+        return not any(leader.isr.in_sync_followers() for leader in serving)
+
     def awaits_fetch_from(self, node_id: int) -> bool:
         """Whether this broker has just come to lead something that the other will want to fetch."""
         return node_id in self._expected_until and self._now() < self._expected_until[node_id]
@@ -160,7 +171,7 @@ class Replicas:
         if partition.log.failure is not None:
             self._stop_serving(partition)
             if node_id in state.isr:
-                self._claims.withdraw(partition.topic_id, partition.index, state)
+                self._claims.withdraw(partition.topic_id, partition.index, state, has_failed=True)
         elif state.leader == node_id and self._is_own_term(image):
             leader = self.leaders.get((partition.topic, partition.index))
             if leader is not None and leader.epoch == state.leader_epoch:
@@ -246,7 +257,7 @@ class Replicas:
                 logger.error("%s", error)
             self._unopenable[key] = error
             if self._config.node_id in topic.partitions[index].isr:
-                self._claims.withdraw(topic.id, index, topic.partitions[index])
+                self._claims.withdraw(topic.id, index, topic.partitions[index], has_failed=True)
             return
         self._unopenable.pop(key, None)
         high_watermark = self.logs.checkpointed_high_watermark(*key)
@@ -255,11 +266,23 @@ class Replicas:
         )
         # Not at once: the call that met the failure is still under way, and has its own error to give.
         log.on_failure = partial(_soon, self._on_failure, partition)
+        partition.on_refusal = partial(self._stand_aside, partition)
         self._take_role(partition)
 
     def _on_failure(self, partition: Partition) -> None:
         if self.partitions.get((partition.topic, partition.index)) is partition:
             self._take_role(partition)
+
+    def _stand_aside(self, partition: Partition) -> None:
+        """With a full disk, leave the ISR now rather than make producers wait until we lag."""
+        state, node_id, now = partition.state, self._config.node_id, self._now()
+        if partition.log.failure is not None or node_id not in state.isr:
+            return
+        if state.leader == node_id:
+            if now < partition.keeps_leading_until:
+                return
+            partition.keeps_leading_until = now + HAND_OVER_SECONDS
+        self._claims.withdraw(partition.topic_id, partition.index, state, has_failed=False)
 
     def _remove(self, name: str, index: int) -> None:
         self._to_open.pop((name, index), None)

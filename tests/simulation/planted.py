@@ -1,0 +1,101 @@
+"""Bugs to plant in the broker, each to show that a check can fail. Each takes pytest's `monkeypatch`."""
+
+from klamm.broker.log.manager import LogManager
+from klamm.broker.log.producers import Producers
+from klamm.broker.metadata import elections, producer_ids
+from klamm.broker.replication.coordinator_log import CoordinatorLog
+from klamm.broker.replication.follower import Follower
+from klamm.broker.replication.isr import Isr
+from klamm.broker.replication.leader import Leader
+from klamm.broker.replication.partition import Partition
+from klamm.broker.replication.replicas import Replicas
+from klamm.errors import KlammError, OutOfOrderSequenceNumber
+
+
+def truncation_to_the_high_watermark(monkeypatch):
+    """What Kafka did before KIP-101, whenever a replica began to follow."""
+    begin = Follower.__init__
+
+    def truncate_first(self, partition):
+        begin(self, partition)
+        partition.log.truncate_to(partition.high_watermark)
+
+    monkeypatch.setattr(Follower, "__init__", truncate_first)
+
+
+def acknowledgement_before_replication(monkeypatch):
+    monkeypatch.setattr(Leader, "is_done", lambda self, offset, all_replicas: True)
+
+
+def acknowledgement_before_the_sync(monkeypatch):
+    monkeypatch.setattr(Partition, "written_offset", property(lambda self: self.log.end_offset))
+
+
+def reading_before_replication(monkeypatch):
+    monkeypatch.setattr(Isr, "replicated_offset", lambda self, written_offset, *_: written_offset)
+
+
+def trust_in_a_broker_that_lost_data(monkeypatch):
+    monkeypatch.setattr(elections, "_lost_data", lambda image, node_id: False)
+
+
+def no_comparison_of_epochs(monkeypatch):
+    """A follower's tail stays, and the leader's records go on top of it."""
+    ask = Follower.request
+
+    def without_epoch(self, max_bytes):
+        request = ask(self, max_bytes)
+        request.last_fetched_epoch = -1
+        return request
+
+    monkeypatch.setattr(Follower, "request", without_epoch)
+
+
+def no_memory_of_producers(monkeypatch):
+    monkeypatch.setattr(Producers, "check", lambda self, header, log_is_new: None)
+
+
+def no_memory_of_batches(monkeypatch):
+    check = Producers.check
+
+    def refuse_retries(self, header, log_is_new):
+        if check(self, header, log_is_new) is not None:
+            raise OutOfOrderSequenceNumber
+
+    monkeypatch.setattr(Producers, "check", refuse_retries)
+
+
+def latest_offset_from_a_new_leader_at_once(monkeypatch):
+    monkeypatch.setattr(Leader, "check_high_watermark", lambda self: None)
+
+
+def coordinator_that_does_not_load(monkeypatch):
+    async def replay_nothing(self, apply):
+        pass
+
+    monkeypatch.setattr(CoordinatorLog, "replay", replay_nothing)
+
+
+def producer_ids_from_one_block(monkeypatch):
+    monkeypatch.setattr(
+        producer_ids, "ProducerIdsClaimed", lambda _, real=producer_ids.ProducerIdsClaimed: real(0)
+    )
+
+
+def followers_that_never_rejoin(monkeypatch):
+    monkeypatch.setattr(Leader, "review_isr", lambda self: None)
+
+
+def copies_that_stay(monkeypatch):
+    monkeypatch.setattr(LogManager, "delete", lambda self, topic, partition: None)
+
+
+def broker_that_gives_up(monkeypatch):
+    async def give_up(self, broker_epoch):
+        raise KlammError("Planted.")
+
+    monkeypatch.setattr(Replicas, "start", give_up)
+
+
+def request_that_fails(monkeypatch):
+    monkeypatch.setattr(Leader, "check_high_watermark", lambda self: 1 / 0)
