@@ -189,3 +189,9 @@ def test_any_setting_is_accepted_or_refused_in_one_line(key, text):
     except InvalidConfig as error:
         message = str(error)
     assert message.isprintable()
+
+
+@pytest.mark.parametrize("unit", ["ms", "minutes", "hours"])
+def test_a_retention_of_0_which_would_empty_every_topic_is_refused(unit):
+    assert "but not 0" in refusal(f"log.retention.{unit}=0")
+    assert as_topic_values(loaded(f"log.retention.{unit}=-1").static) == {"retention_ms": -1}

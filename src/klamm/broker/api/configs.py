@@ -32,6 +32,7 @@ from klamm.protocol.messages.incremental_alter_configs import (
 
 TOPIC: Final = 2
 BROKER: Final = 4
+GROUP: Final = 32
 
 
 class _Alteration(NamedTuple):
@@ -62,8 +63,11 @@ def _describe(broker: Services, resource: DescribeConfigsResource) -> list[confi
     if resource.resource_type == TOPIC:
         check_name(name)
         return configs.describe_topic(broker.config, image, image.topic(name))
+    if resource.resource_type == GROUP:
+        # Kafka's settings for a group are all for protocols newer than the classic one.
+        return []
     if _broker_name(broker, resource.resource_type, name) == ALL_BROKERS:
-        return configs.describe_all_brokers(broker.config, image)
+        return configs.describe_all_brokers(image)
     return configs.describe_broker(broker.config, image)
 
 
@@ -118,6 +122,9 @@ async def _alter(
                 raise InvalidRequest("The request names this resource more than once.")
             edits = _edits(item)
             if item.resource_type == TOPIC:
+                if not item.name:
+                    raise InvalidRequest("Name a topic. The defaults for all topics are set on brokers.")
+                check_name(item.name)
                 changes = alter_topic(broker.config, image, item.name, edits, from_scratch=from_scratch)
             else:
                 name = _broker_name(broker, item.resource_type, item.name)

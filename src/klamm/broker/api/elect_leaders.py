@@ -16,6 +16,7 @@ from klamm.protocol.messages.elect_leaders import (
     ElectLeadersResponse,
     PartitionResult,
     ReplicaElectionResult,
+    TopicPartitions,
 )
 
 PREFERRED: Final = 0
@@ -25,18 +26,17 @@ UNCLEAN: Final = 1
 async def handle_elect_leaders(
     broker: Services, request: ElectLeadersRequest, call: Call
 ) -> ElectLeadersResponse:
-    if request.election_type not in (PREFERRED, UNCLEAN):
-        return ElectLeadersResponse(0, InvalidRequest.code)
-    if request.topic_partitions is None:
+    asked = request.topic_partitions
+    if asked is None:
         topics = broker.metadata.image.topics.values()
-        wanted = [(topic.name, index) for topic in topics for index in range(len(topic.partitions))]
-    else:
-        wanted = list(
-            dict.fromkeys((t.topic, index) for t in request.topic_partitions for index in t.partitions)
-        )
+        asked = [TopicPartitions(topic.name, list(range(len(topic.partitions)))) for topic in topics]
+    wanted = list(dict.fromkeys((entry.topic, index) for entry in asked for index in entry.partitions))
+    is_known_type = request.election_type in (PREFERRED, UNCLEAN)
 
     def elect(image: Image, key: tuple[str, int]) -> list[PartitionChanged]:
         name, index = key
+        if not is_known_type:
+            raise InvalidRequest(f"There is no election of type {request.election_type}.")
         if request.election_type == PREFERRED:
             return elect_preferred(image, image.topic(name), index)
         return elect_unclean(image, broker.config, image.topic(name), index)
@@ -51,10 +51,12 @@ async def handle_elect_leaders(
             broker, partial(decide, keys), items=len(keys), timeout_ms=request.timeout_ms
         )
 
-    results: dict[str, ReplicaElectionResult] = {}
-    for (name, index), outcome in zip(wanted, outcomes, strict=True):
-        result = results.setdefault(name, ReplicaElectionResult(name))
-        # Whoever asks for all partitions hears only of those that needed an election.
-        if request.topic_partitions is not None or not isinstance(outcome, ElectionNotNeeded):
-            result.partition_result.append(PartitionResult(index, *error_of(outcome)))
-    return ElectLeadersResponse(0, 0, list(results.values()))
+    errors = dict(zip(wanted, map(error_of, outcomes), strict=True))
+    response = ElectLeadersResponse(0, 0 if is_known_type else InvalidRequest.code)
+    for entry in asked:
+        results = [PartitionResult(index, *errors[entry.topic, index]) for index in entry.partitions]
+        if request.topic_partitions is None:
+            # Whoever asks for all partitions hears only of those that needed an election.
+            results = [result for result in results if result.error_code != ElectionNotNeeded.code]
+        response.replica_election_results.append(ReplicaElectionResult(entry.topic, results))
+    return response

@@ -6,7 +6,7 @@ from klamm.broker.config.topic import TOPIC_SETTINGS
 from klamm.broker.metadata.changes import TopicCreated
 from klamm.broker.metadata.configs import describe_topic
 from klamm.broker.metadata.image import Image, Topic
-from klamm.broker.metadata.outcomes import Outcome
+from klamm.broker.metadata.outcomes import Outcome, repeated
 from klamm.broker.metadata.topics import Growth, NewTopic, create_topics, delete_topics, grow_topics
 from klamm.errors import InvalidRequest, TopicDeletionDisabled
 from klamm.protocol.messages.create_partitions import (
@@ -122,9 +122,17 @@ async def handle_delete_topics(
         return delete_topics(image, wanted)
 
     outcomes = await carry_out(broker, decide, items=len(wanted), timeout_ms=request.timeout_ms)
-    by_topic = {_name_and_id(judged, key): outcome for key, outcome in zip(wanted, outcomes, strict=True)}
+    twice = repeated(wanted)
+    by_topic = {
+        _as_given(key) if key in twice else _name_and_id(judged, key): outcome
+        for key, outcome in zip(wanted, outcomes, strict=True)
+    }
     results += [DeletableTopicResult(*pair, *error_of(outcome)) for pair, outcome in by_topic.items()]
     return DeleteTopicsResponse(responses=results)
+
+
+def _as_given(key: str | bytes) -> tuple[str | None, bytes]:
+    return (None, key) if isinstance(key, bytes) else (key, NO_UUID)
 
 
 def _name_and_id(image: Image, key: str | bytes) -> tuple[str | None, bytes]:

@@ -82,6 +82,9 @@ def _inherited_by(topic_setting: Setting) -> list[Setting]:
             assert isinstance(default, int)
             lowest = next(number for number in (-1, 0, 1) if kind.read(str(number)) is not None)
             kind, default = int32(lowest), default // synonym.scale
+        if topic_setting.name == "retention.ms":
+            # Kafka refuses 0 too. It is easily taken for "no limit", and would empty every topic.
+            kind = int32(-1, but=0) if synonym.scale > 1 else int64(-1, but=0)
         if synonym is not topic_setting.inherits[-1]:
             default = None
         settings.append(Setting(synonym.name, kind, default, caveat=topic_setting.caveat))

@@ -42,8 +42,8 @@ def int32(low: int = -INT32_MAX - 1, high: int = INT32_MAX, *, but: int | None =
     return _integer(ConfigType.INT, low, high, but)
 
 
-def int64(low: int = -INT64_MAX - 1) -> Kind:
-    return _integer(ConfigType.LONG, low, INT64_MAX)
+def int64(low: int = -INT64_MAX - 1, *, but: int | None = None) -> Kind:
+    return _integer(ConfigType.LONG, low, INT64_MAX, but)
 
 
 def one_of(*choices: str) -> Kind:
@@ -69,6 +69,9 @@ def to_text(value: Value) -> str | None:
         return str(value).lower()
     if isinstance(value, tuple):
         return ",".join(value)
+    if isinstance(value, float) and 0 < value < 0.001:
+        digits, _, exponent = f"{value:.14E}".partition("E")
+        return f"{float(digits)}E{int(exponent)}"
     return None if value is None else str(value)
 
 
@@ -85,11 +88,9 @@ def _integer(config_type: ConfigType, low: int, high: int, but: int | None = Non
 
 
 def _read_ratio(text: str) -> float | None:
-    try:
-        number = float(text)
-    except ValueError:
-        return None
-    return number if 0 <= number <= 1 else None
+    # Java's way to write a double, which may end in a letter for its type.
+    match = re.fullmatch(r"(\+?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)[dDfF]?", text)
+    return float(match[1]) if match and float(match[1]) <= 1 else None
 
 
 BOOLEAN: Final = Kind(

@@ -63,8 +63,6 @@ def alter_broker(
             f"Cannot change {read_only} on a running broker. Only replication throttles and the defaults "
             "for topics, such as log.retention.ms, can be. Set other keys at start-up."
         )
-    if name != ALL_BROKERS and "min.insync.replicas" in after:
-        raise InvalidConfig("Brokers must agree on min.insync.replicas. Set it for all, or on a topic.")
     change = BrokerConfigSet(name, after)
     image = apply(image, [change])
     try:
@@ -74,6 +72,8 @@ def alter_broker(
     except InvalidConfig as error:
         # The code that Kafka gives for a broker, though not for a topic.
         raise InvalidRequest(str(error)) from None
+    if name != ALL_BROKERS and "min.insync.replicas" in after:
+        raise InvalidConfig("Brokers must agree on min.insync.replicas. Set it for all, or on a topic.")
     if after == before:
         return []
     return [change, *_forget_eligible_replicas(config, image, image.topics.values())]

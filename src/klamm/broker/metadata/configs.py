@@ -15,6 +15,7 @@ from klamm.broker.config.broker import (
     BROKER_SETTINGS,
     DYNAMIC_KEYS,
     OWN_SETTINGS,
+    THROTTLES,
     BrokerConfig,
     as_topic_values,
 )
@@ -103,7 +104,11 @@ def describe_broker(config: BrokerConfig, image: Image) -> list[Described]:
     described = []
     for name, setting in BROKER_SETTINGS.items():
         synonyms = _synonyms(layers, name)
-        value = synonyms[0].value if synonyms else None
+        if name in THROTTLES and not synonyms:
+            continue
+        # Tools compare the value as text, so FALSE must read false. Synonyms stay as they were typed.
+        text = synonyms[0].value if synonyms else None
+        value = None if text is None else to_text(setting.parse(text))
         described.append(Described(setting, value, _source(synonyms), synonyms, name not in DYNAMIC_KEYS))
     places = [
         (Setting("broker.id", OWN_SETTINGS["node.id"].kind, None), str(config.node_id)),
@@ -119,11 +124,10 @@ def describe_broker(config: BrokerConfig, image: Image) -> list[Described]:
     return described
 
 
-def describe_all_brokers(config: BrokerConfig, image: Image) -> list[Described]:
+def describe_all_brokers(image: Image) -> list[Described]:
     """Only what was set for all brokers, without defaults."""
-    layers = _layers(config, image)[1:]
     return [
-        Described(BROKER_SETTINGS[name], text, Source.ALL_BROKERS, _synonyms(layers, name))
+        Described(BROKER_SETTINGS[name], text, Source.ALL_BROKERS, [Synonym(name, text, Source.ALL_BROKERS)])
         for name, text in image.broker_configs.get(ALL_BROKERS, {}).items()
         if name in BROKER_SETTINGS
     ]
@@ -141,7 +145,8 @@ def _synonyms(layers: _Layers, name: str) -> list[Synonym]:
     names = _SYNONYMS.get(name, [name])
     found = [Synonym(key, layer[key], source) for source, layer in layers for key in names if key in layer]
     defaults = (Synonym(key, to_text(BROKER_SETTINGS[key].default), Source.DEFAULT) for key in names)
-    found += [default for default in defaults if default.value is not None]
+    # To Kafka a throttle has no default: it is set, or it is absent.
+    found += [default for default in defaults if default.value is not None and name not in THROTTLES]
     # Kafka's list starts at the key itself, so it is empty where only a coarser unit has a value.
     return list(dropwhile(lambda synonym: synonym.name != name, found))
 
