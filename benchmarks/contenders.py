@@ -7,7 +7,6 @@ import psutil
 
 from klamm.protocol.codec import COMPILED
 from tests.support.kafka import KAFKA_VERSION, STOCK_FLAGS, KafkaServer
-from tests.support.process import free_ports
 from tests.support.programs import require_program, run
 from tests.support.server import KlammServer
 
@@ -38,7 +37,7 @@ class Klamm(Contender):
     has_jit = False
 
     def new_server(self, directory, config):
-        return KlammServer(directory, config=config, port=free_ports(1)[0])
+        return KlammServer(directory, config=config)
 
     def describe(self):
         return "Klamm, compiled" if COMPILED else "Klamm, NOT compiled"

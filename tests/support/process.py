@@ -1,11 +1,13 @@
 """What Klamm and Kafka have in common as child processes, so that a test can be given either."""
 
+import atexit
+import random
 import re
 import signal
 import socket
 import subprocess
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from tests.support.waiting import wait_until
@@ -13,11 +15,23 @@ from tests.support.waiting import wait_until
 LOOPBACK = "127.0.0.1"
 
 
+# Below where the kernel picks ports for outgoing connections, one of which could take a stopped server's.
+PORTS = range(10_000, 32_000)
+_reservations = ExitStack()
+atexit.register(_reservations.close)
+
+
 def free_ports(count):
-    """Return distinct loopback ports that were free a moment ago."""
-    with ExitStack() as stack:
-        listeners = [stack.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in listeners]
+    """Return consecutive loopback ports that no other test will be given while this process lives."""
+    while True:
+        first = random.SystemRandom().choice(PORTS[:-count])
+        with suppress(OSError), ExitStack() as claims:
+            for port in range(first, first + count):
+                # The UDP port of the same number is the reservation, and leaves the TCP one to the server.
+                claims.enter_context(socket.socket(type=socket.SOCK_DGRAM)).bind((LOOPBACK, port))
+                socket.create_server((LOOPBACK, port)).close()
+            _reservations.push(claims.pop_all())
+            return list(range(first, first + count))
 
 
 class BrokerProcess:

@@ -4,7 +4,7 @@ import re
 import signal
 import sys
 
-from tests.support.process import LOOPBACK, BrokerProcess
+from tests.support.process import LOOPBACK, BrokerProcess, free_ports
 
 
 class KlammServer(BrokerProcess):
@@ -17,8 +17,8 @@ class KlammServer(BrokerProcess):
     READY = re.compile(r"^Klamm is ready on \S+:(\d+)\n", re.MULTILINE)
     CLEAN_EXIT = 0
 
-    def __init__(self, data_dir, *args, config=None, port=0, program=(sys.executable, "-m", "klamm")):
-        super().__init__(data_dir, port)
+    def __init__(self, data_dir, *args, config=None, port=None, program=(sys.executable, "-m", "klamm")):
+        super().__init__(data_dir, free_ports(1)[0] if port is None else port)
         self.args = list(args)
         self.config = dict(config or {})
         self._program = program

@@ -10,6 +10,13 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from tests.support.waiting import wait_until
 
 TIMEOUT = 30
+# From a broker that has not heard of a new topic, or of its own election.
+NOT_YET = (
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError._UNKNOWN_PARTITION,
+    KafkaError.LEADER_NOT_AVAILABLE,
+)
 
 
 class Record(NamedTuple):
@@ -72,11 +79,11 @@ def offset_ranges(broker, topic):
             try:
                 return consumer.get_watermark_offsets(TopicPartition(topic, partition), TIMEOUT)
             except KafkaException as error:
-                if error.args[0].code() != KafkaError.NOT_LEADER_FOR_PARTITION:
+                if error.args[0].code() not in NOT_YET:
                     raise
                 return None
 
-        partitions = sorted(consumer.list_topics(topic, TIMEOUT).topics[topic].partitions)
+        partitions = wait_until(lambda: sorted(consumer.list_topics(topic, TIMEOUT).topics[topic].partitions))
         return [wait_until(lambda p=p: offset_range(p), f"a leader of {topic}-{p}") for p in partitions]
 
 

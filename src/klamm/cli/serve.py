@@ -1,4 +1,4 @@
-"""`klamm serve`: runs a broker in this process."""
+"""`klamm serve`: runs a broker in this process, or several beneath it."""
 
 import logging
 import os
@@ -58,10 +58,13 @@ def serve(
     except InvalidConfig as error:
         _fail(error, WRONG_USAGE)
 
-    from klamm.broker import process
+    if brokers is None:
+        from klamm.broker.process import serve as run
+    else:
+        from klamm.broker.supervisor import serve as run
 
     try:
-        process.serve(broker_config, lambda address: print(f"Klamm is ready on {address}", flush=True))
+        run(broker_config, lambda address: print(f"Klamm is ready on {address}", flush=True))
     except KlammError as error:
         _fail(error, FAILURE)
 
