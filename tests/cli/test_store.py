@@ -160,3 +160,15 @@ def test_wrong_arguments_are_explained_and_create_nothing(nowhere, tmp_path):
 
     (tmp_path / "metadata.db").write_bytes(b"not a database" * 100)
     assert "Cannot open the metadata store" in refusal("store", "copy", tmp_path, nowhere)
+
+
+def test_a_path_with_control_characters_is_printed_as_a_shell_reads_it(url, tmp_path):
+    directory = tmp_path / "red\x1b[31m\n'ü"
+    with KlammServer(directory):
+        pass
+
+    output = klamm("store", "copy", directory, url).stdout
+
+    assert "\x1b" not in output
+    command = next(line for line in output.splitlines() if "--node-id 1" in line)
+    assert run("bash", "-c", f'set -- {command}; printf %s "$6"').stdout == str(directory)

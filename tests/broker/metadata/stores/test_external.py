@@ -6,11 +6,13 @@ import sys
 
 import pytest
 from aetcd import rpc
+from kazoo.protocol.serialization import Create
+from kazoo.security import READ_ACL_UNSAFE
 
 from klamm.broker.config.store_url import StoreUrl
 from klamm.broker.metadata.stores import keyed_log
 from klamm.broker.metadata.stores.contract import Entry, Snapshot, StoreUnavailable
-from klamm.broker.metadata.stores.keyed_log import HEAD, LOG, PARTS, Put
+from klamm.broker.metadata.stores.keyed_log import HEAD, LOG, PARTS, SESSIONS, Put
 from klamm.errors import KlammError
 from klamm.net.address import Address
 from tests.broker.metadata.stores.proxy import Proxy
@@ -175,7 +177,33 @@ def test_a_missing_extra_is_one_line_with_the_command_that_installs_it(scheme, m
     assert line.endswith(f"pip install 'klamm[{scheme}]'")
 
 
-class TestCompaction:
+@on_loop
+async def test_a_stray_key_among_the_sessions_is_reported(rig):
+    store = await rig.handle()
+    await persist(store.keys.commit, Put(f"{SESSIONS}/stray", b"?"))
+
+    with pytest.raises(KlammError, match=r"is damaged.*@sessions"):
+        await persist(store.sessions)
+
+
+class TestZooKeeper:
+    @pytest.fixture
+    def rig(self, new_rig):
+        return new_rig("zookeeper")
+
+    @on_loop
+    async def test_a_path_that_may_not_be_written_is_refused_for_good(self, rig):
+        store = await rig.handle()
+        read_only = Create(f"{rig.prefix}/theirs", b"", READ_ACL_UNSAFE, 0)
+        await persist(store.keys.members.call, lambda zookeeper: zookeeper.ask(read_only))
+
+        with pytest.raises(KlammError, match="denies access"):
+            await persist((await rig.handle(rig.url(f"{rig.prefix}/theirs/klamm"))).head)
+        with pytest.raises(KlammError, match="denies access"):
+            await persist(store.keys.commit, Put("fine", b""), Put("theirs/key", b""), Put("later", b""))
+
+
+class TestAnEtcdOfItsOwn:
     @pytest.fixture
     def rig(self, tmp_path):
         with EtcdCluster(tmp_path) as cluster:
@@ -198,3 +226,15 @@ class TestCompaction:
         await persist(store.snapshot, 3, b"image")
         with pytest.raises(rpc.AioRpcError, match="has been compacted"):
             await etcd.Range(rpc.RangeRequest(key=b"any", revision=2))
+
+    @on_loop
+    async def test_an_etcd_that_wants_a_login_is_refused_for_good(self, rig):
+        channel = await rig.enter_async_context(rpc.insecure_channel(str(rig.url().endpoints[0])))
+        auth = rpc.AuthStub(channel)
+        await auth.UserAdd(rpc.AuthUserAddRequest(name="root", password="for this test"))
+        await auth.RoleAdd(rpc.AuthRoleAddRequest(name="root"))
+        await auth.UserGrantRole(rpc.AuthUserGrantRoleRequest(user="root", role="root"))
+        await auth.AuthEnable(rpc.AuthEnableRequest())
+
+        with pytest.raises(KlammError, match="without authentication"):
+            await persist((await rig.handle()).head)

@@ -36,7 +36,10 @@ class EtcdStore(KeyedLog):
 
     async def sessions(self) -> dict[int, str]:
         found = await self._etcd.scan(SESSIONS)
-        return {int(key.rpartition("/")[2]): data.decode() for key, data in found.items()}
+        try:
+            return {int(key.rpartition("/")[2]): data.decode() for key, data in found.items()}
+        except ValueError:
+            raise self._damaged(f"a key under {SESSIONS} is not a session") from None
 
     async def close(self) -> None:
         await self._etcd.members.close()
