@@ -14,7 +14,7 @@ from klamm.broker.groups.coordinator import GroupCoordinator
 from klamm.broker.host import Host
 from klamm.broker.log.directory import DataDirectory
 from klamm.broker.log.manager import LogManager
-from klamm.broker.metadata.image import OFFSETS_TOPIC
+from klamm.broker.metadata.image import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 from klamm.broker.metadata.log import MetadataLog
 from klamm.broker.metadata.producer_ids import ProducerIds
 from klamm.broker.metadata.stores.contract import MetadataStore
@@ -23,6 +23,10 @@ from klamm.broker.replication.coordinator_log import CoordinatorLog
 from klamm.broker.replication.leader import Leader
 from klamm.broker.replication.replicas import Replicas
 from klamm.broker.tasks import Tasks
+from klamm.broker.transactions.coordinator import TransactionCoordinator
+from klamm.broker.transactions.enrolments import Enrolments
+from klamm.broker.transactions.markers import COMMIT_SECONDS, Markers
+from klamm.broker.transactions.peers import Peers
 from klamm.errors import KafkaStorageError, KlammError
 from klamm.net.address import Address
 from klamm.net.network import Listener
@@ -91,8 +95,23 @@ class Broker:
         replicas = Replicas(config, host, logs, metadata, self._tasks)
         replicas.on_lead, replicas.on_resign = self._on_lead, self._on_resign
         groups = GroupCoordinator(config, host.clock, host.random, metadata)
+        producer_ids = ProducerIds(metadata)
+        self._peers = Peers(host.network, config.node_id)
+        markers = Markers(config.node_id, host.clock, metadata, replicas, self._peers)
+        transactions = TransactionCoordinator(
+            config, host.clock, metadata, producer_ids, markers, self._tasks
+        )
+        enrolments = Enrolments(config.node_id, metadata, transactions, self._peers)
         self.services = Services(
-            config, host.clock, host.random, metadata, ProducerIds(metadata), replicas, groups
+            config,
+            host.clock,
+            host.random,
+            metadata,
+            producer_ids,
+            replicas,
+            groups,
+            transactions,
+            enrolments,
         )
         self._directory = directory
         self._clients = Clients(self.services)
@@ -136,6 +155,7 @@ class Broker:
         replicas.close()
         self.services.groups.close()
         await self._tasks.cancel()
+        self._peers.close()
         await self._save_position()
         await replicas.logs.close(replicas.high_watermarks())
 
@@ -163,7 +183,12 @@ class Broker:
         if leader.partition.topic == OFFSETS_TOPIC:
             timeout = self._config.offsets_commit_timeout_ms / 1000
             self.services.groups.lead(CoordinatorLog(leader, self._host.clock, commit_timeout=timeout))
+        elif leader.partition.topic == TRANSACTIONS_TOPIC:
+            log = CoordinatorLog(leader, self._host.clock, commit_timeout=COMMIT_SECONDS)
+            self.services.transactions.lead(log, leader.epoch)
 
     def _on_resign(self, leader: Leader) -> None:
         if leader.partition.topic == OFFSETS_TOPIC:
             self.services.groups.resign(leader.partition.index)
+        elif leader.partition.topic == TRANSACTIONS_TOPIC:
+            self.services.transactions.resign(leader.partition.index)

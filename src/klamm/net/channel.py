@@ -22,6 +22,10 @@ class Channel:
         self._waiting: deque[tuple[int, Exchange, asyncio.Future[Any]]] = deque()
         self._connection = Connection(stream, MAX_RESPONSE_BYTES, self._on_frame, self._on_close)
 
+    @property
+    def is_closed(self) -> bool:
+        return self._connection.is_closed
+
     def send(
         self, api: Api[RequestT, ResponseT], version: int, request: RequestT
     ) -> asyncio.Future[ResponseT]:

@@ -1,12 +1,8 @@
 """Groups on a running broker: across kill -9, and where Klamm differs from Kafka on purpose."""
 
-import pytest
-from confluent_kafka import KafkaException, Producer
-
 from klamm.errors import FencedInstanceId, GroupMaxSizeReached, InvalidRequest, UnknownServerError
 from klamm.protocol.messages import delete_topics, offset_fetch
 from tests.broker.groups.client import Group
-from tests.support.topics import client_config
 from tests.support.waiting import wait_until
 
 
@@ -115,10 +111,3 @@ def test_repeating_a_name_does_not_multiply_the_answer(broker, topic_name):
         twice = [offset_fetch.OffsetFetchRequestGroup(group.id, topics=None)] * 2
         response = group.call(offset_fetch, offset_fetch.OffsetFetchRequest(groups=twice))
         assert [each.error_code for each in response.groups] == [0, InvalidRequest.code]
-
-
-def test_a_transactional_producer_is_told_at_once_that_there_are_no_transactions(broker):
-    producer = Producer(client_config(broker, {"transactional.id": "t"}))
-    with pytest.raises(KafkaException, match="no transactions") as raised:
-        producer.init_transactions(30)
-    assert raised.value.args[0].fatal()

@@ -7,10 +7,18 @@ from typing import Any, Final
 from klamm.broker.api.context import Call, Services
 from klamm.errors import InvalidRequest, RebootstrapRequired, UnsupportedVersion
 from klamm.protocol.messages import api_versions, produce
-from klamm.protocol.messages.api_versions import ApiVersion, ApiVersionsRequest, ApiVersionsResponse
+from klamm.protocol.messages.api_versions import (
+    ApiVersion,
+    ApiVersionsRequest,
+    ApiVersionsResponse,
+    FinalizedFeatureKey,
+    SupportedFeatureKey,
+)
 from klamm.protocol.schema import Api
 
 SOFTWARE_SINCE: Final = 3
+# Clients choose their protocol by these: KIP-848 groups, and the transactions of KIP-890. They are fixed.
+FEATURES: Final = {"group.version": 1, "transaction.version": 2}
 _SOFTWARE: Final = r"[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?"
 
 
@@ -35,7 +43,12 @@ def handle_api_versions(
     ours = (broker.metadata.image.cluster_id, broker.config.node_id)
     if request.cluster_id is not None and (request.cluster_id, request.node_id) != ours:
         return ApiVersionsResponse(RebootstrapRequired.code)
-    return ApiVersionsResponse(0, served)
+    return ApiVersionsResponse(
+        api_keys=served,
+        supported_features=[SupportedFeatureKey(name, level, level) for name, level in FEATURES.items()],
+        finalized_features_epoch=0,
+        finalized_features=[FinalizedFeatureKey(name, level, level) for name, level in FEATURES.items()],
+    )
 
 
 def refuse_version() -> ApiVersionsResponse:

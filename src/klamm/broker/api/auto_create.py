@@ -7,7 +7,7 @@ from typing import Final
 from klamm.broker.api.admin import carry_out
 from klamm.broker.api.context import Services
 from klamm.broker.config.broker import BrokerConfig
-from klamm.broker.metadata.image import INTERNAL_TOPICS, OFFSETS_TOPIC, Topic
+from klamm.broker.metadata.image import INTERNAL_TOPICS, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic
 from klamm.broker.metadata.outcomes import Outcome
 from klamm.broker.metadata.topics import NewTopic, create_topics
 from klamm.errors import KafkaError, TopicAlreadyExists
@@ -16,6 +16,7 @@ logger = logging.getLogger(__name__)
 
 # The client's other requests wait behind this one, and it will ask again anyway.
 TIMEOUT_MS: Final = 5000
+COORDINATED: Final = (OFFSETS_TOPIC, TRANSACTIONS_TOPIC)
 
 
 async def ensure_topic(broker: Services, name: str) -> Topic:
@@ -28,8 +29,8 @@ async def ensure_topic(broker: Services, name: str) -> Topic:
 
 
 async def create_missing(broker: Services, names: Sequence[str]) -> list[Outcome]:
-    # The other internal topics would get the wrong settings, and have no coordinator here.
-    wanted = [_new(broker.config, n) for n in names if n == OFFSETS_TOPIC or n not in INTERNAL_TOPICS]
+    # Any other internal topic would get the wrong settings, and have no coordinator here.
+    wanted = [_new(broker.config, n) for n in names if n in COORDINATED or n not in INTERNAL_TOPICS]
     outcomes = await carry_out(
         broker,
         lambda image: create_topics(broker.config, image, broker.random, wanted),
@@ -45,12 +46,20 @@ async def create_missing(broker: Services, names: Sequence[str]) -> list[Outcome
 
 
 def _new(config: BrokerConfig, name: str) -> NewTopic:
-    if name != OFFSETS_TOPIC:
+    if name == OFFSETS_TOPIC:
+        partitions, factor = config.offsets_topic_num_partitions, config.offsets_topic_replication_factor
+        settings = {"compression.type": "producer", "segment.bytes": config.offsets_topic_segment_bytes}
+    elif name == TRANSACTIONS_TOPIC:
+        partitions = config.transaction_state_log_num_partitions
+        factor = config.transaction_state_log_replication_factor
+        settings = {
+            "compression.type": "uncompressed",
+            "segment.bytes": config.transaction_state_log_segment_bytes,
+            "unclean.leader.election.enable": "false",
+        }
+        if config.transaction_state_log_min_isr is not None:
+            settings["min.insync.replicas"] = config.transaction_state_log_min_isr
+    else:
         return NewTopic(name)
-    settings = [
-        ("cleanup.policy", "compact"),
-        ("compression.type", "producer"),
-        ("segment.bytes", str(config.offsets_topic_segment_bytes)),
-    ]
-    partitions, factor = config.offsets_topic_num_partitions, config.offsets_topic_replication_factor
-    return NewTopic(name, partitions, factor, config=settings)
+    as_text = [(key, str(value)) for key, value in settings.items()]
+    return NewTopic(name, partitions, factor, config=[("cleanup.policy", "compact"), *as_text])

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from klamm.broker.metadata.log import MetadataLog
     from klamm.broker.metadata.producer_ids import ProducerIds
     from klamm.broker.replication.replicas import Replicas
+    from klamm.broker.transactions.coordinator import TransactionCoordinator
+    from klamm.broker.transactions.enrolments import Enrolments
 
 
 class Services(Struct, frozen=True):
@@ -24,6 +26,8 @@ class Services(Struct, frozen=True):
     producer_ids: ProducerIds
     replicas: Replicas
     groups: GroupCoordinator
+    transactions: TransactionCoordinator
+    enrolments: Enrolments
 
 
 class Call(Struct, frozen=True, gc=False):

@@ -84,7 +84,8 @@ class Dispatcher:
         elif not self._outstanding:
             self.connection.send(exchange.write_response(answer, header.correlation_id))
             return True
-        self._only_produces = key == PRODUCE_KEY
+        # One that is a task has not been applied yet: it is asking a transaction coordinator.
+        self._only_produces = key == PRODUCE_KEY and not isinstance(answer, asyncio.Task)
         self._outstanding.append(_Outstanding(answer, exchange, header.correlation_id))
         return True
 

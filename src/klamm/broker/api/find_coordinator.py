@@ -1,16 +1,15 @@
-"""FindCoordinator: which broker leads a group's partition of `__consumer_offsets`."""
+"""FindCoordinator: which broker leads the partition that holds a group or a transactional id."""
 
 from typing import Final
 
 from klamm.broker.api.auto_create import ensure_topic
 from klamm.broker.api.context import Call, Services
 from klamm.broker.groups.coordinator import partition_for
-from klamm.broker.metadata.image import OFFSETS_TOPIC
+from klamm.broker.metadata.image import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic
 from klamm.errors import (
     CoordinatorNotAvailable,
     InvalidRequest,
     KafkaError,
-    TransactionalIdAuthorizationFailed,
 )
 from klamm.protocol.messages.find_coordinator import (
     Coordinator,
@@ -18,8 +17,7 @@ from klamm.protocol.messages.find_coordinator import (
     FindCoordinatorResponse,
 )
 
-GROUP: Final = 0
-TRANSACTION: Final = 1
+TOPICS_BY_KEY_TYPE: Final = {0: OFFSETS_TOPIC, 1: TRANSACTIONS_TOPIC}
 
 
 async def handle_find_coordinator(
@@ -27,11 +25,11 @@ async def handle_find_coordinator(
 ) -> FindCoordinatorResponse:
     keys = request.coordinator_keys if call.version >= 4 else [request.key]
     try:
-        await _prepare(broker, request.key_type)
+        topic = await _coordinators_topic(broker, request.key_type)
     except KafkaError as error:
         found = [_refusal(key, error) for key in keys]
     else:
-        found = [_find(broker, key) for key in keys]
+        found = [_find(broker, topic, key) for key in keys]
     if call.version >= 4:
         return FindCoordinatorResponse(coordinators=found)
     [only] = found
@@ -44,27 +42,22 @@ async def handle_find_coordinator(
     )
 
 
-async def _prepare(broker: Services, key_type: int) -> None:
-    if key_type == TRANSACTION:
-        # Clients retry most other codes until their own timeout, and never show the message.
-        raise TransactionalIdAuthorizationFailed("Klamm has no transactions yet. Unset transactional.id.")
-    if key_type != GROUP:
-        raise InvalidRequest(f"Klamm coordinates consumer groups only, not keys of type {key_type}.")
+async def _coordinators_topic(broker: Services, key_type: int) -> Topic:
+    if key_type not in TOPICS_BY_KEY_TYPE:
+        raise InvalidRequest(f"Klamm coordinates groups and transactions, not keys of type {key_type}.")
+    name = TOPICS_BY_KEY_TYPE[key_type]
     try:
-        await ensure_topic(broker, OFFSETS_TOPIC)
+        return await ensure_topic(broker, name)
     except KafkaError as error:
-        raise CoordinatorNotAvailable(f"Cannot create {OFFSETS_TOPIC}: {error.message}") from None
+        raise CoordinatorNotAvailable(f"Cannot create {name}: {error.message}") from None
 
 
-def _find(broker: Services, group_id: str) -> Coordinator:
-    image = broker.metadata.image
-    topic = image.topics.get(OFFSETS_TOPIC)
-    if topic is not None:
-        index = partition_for(group_id, len(topic.partitions))
-        leader = image.brokers.get(broker.replicas.leader_for_clients(topic, index))
-        if leader is not None and not leader.fenced:
-            return Coordinator(group_id, leader.node_id, leader.host, leader.port)
-    return _refusal(group_id, CoordinatorNotAvailable("The group's partition has no leader. Try again."))
+def _find(broker: Services, topic: Topic, key: str) -> Coordinator:
+    index = partition_for(key, len(topic.partitions))
+    leader = broker.metadata.image.brokers.get(broker.replicas.leader_for_clients(topic, index))
+    if leader is None or leader.fenced:
+        return _refusal(key, CoordinatorNotAvailable(f"{topic.name}-{index} has no leader. Try again."))
+    return Coordinator(key, leader.node_id, leader.host, leader.port)
 
 
 def _refusal(key: str, error: KafkaError) -> Coordinator:

@@ -1,21 +1,23 @@
 """Produce. A batch is appended at once; only the answer may have to wait, for replicas or for the disk."""
 
 import asyncio
+from collections.abc import Awaitable
 from functools import partial
 from typing import Final
 
 from klamm.broker.api.context import Call, Services
+from klamm.broker.api.enrolment import Admission
 from klamm.broker.api.leader_hints import leader_hint, storage_error_code
 from klamm.broker.replication.leader import Leader
 from klamm.errors import (
     InvalidRecord,
     InvalidRequiredAcks,
     InvalidTopic,
-    InvalidTxnState,
     KafkaError,
     NotLeaderOrFollower,
     ProtocolError,
     RequestTimedOut,
+    TransactionalIdAuthorizationFailed,
     UnsupportedCompressionType,
 )
 from klamm.protocol.messages.produce import (
@@ -40,8 +42,28 @@ TOPIC_IDS_SINCE: Final = 13
 
 def handle_produce(
     broker: Services, request: ProduceRequest, call: Call
+) -> ProduceResponse | Awaitable[ProduceResponse] | None:
+    if request.transactional_id is None:
+        return _produce(broker, request, call.version, None)
+    admission = Admission(broker, request, call.version)
+    if admission.unconfirmed:
+        return _produce_once_confirmed(broker, request, call.version, admission)
+    return _produce(broker, request, call.version, admission)
+
+
+async def _produce_once_confirmed(
+    broker: Services, request: ProduceRequest, version: int, admission: Admission
+) -> ProduceResponse:
+    await admission.confirm()
+    answer = _produce(broker, request, version, admission)
+    assert answer is not None, "nothing is confirmed for acks=0"
+    return answer if isinstance(answer, ProduceResponse) else await answer
+
+
+def _produce(
+    broker: Services, request: ProduceRequest, version: int, admission: Admission | None
 ) -> ProduceResponse | asyncio.Future[ProduceResponse] | None:
-    acks, version = request.acks, call.version
+    acks = request.acks
     all_replicas = acks == ALL_REPLICAS
     now_ms = broker.clock.wall_ms()
     response = ProduceResponse([])
@@ -56,7 +78,7 @@ def handle_produce(
             results.append(result)
             try:
                 leader = broker.replicas.leader(key, data.index)
-                end_offset = _append(leader, data.records, acks, version, now_ms, result)
+                end_offset = _append(leader, data.records, acks, version, now_ms, admission, result)
             except KafkaError as error:
                 failure = error
                 _refuse(broker, version, response, key, result, error)
@@ -75,7 +97,13 @@ def handle_produce(
 
 
 def _append(
-    leader: Leader, records: object, acks: int, version: int, now_ms: int, result: PartitionProduceResponse
+    leader: Leader,
+    records: object,
+    acks: int,
+    version: int,
+    now_ms: int,
+    admission: Admission | None,
+    result: PartitionProduceResponse,
 ) -> int:
     """Fill in the result, and return the offset after the batch."""
     if not isinstance(records, Span):
@@ -89,7 +117,9 @@ def _append(
     if partition.is_internal:
         raise InvalidTopic(f"Only brokers may write to {partition.topic}.")
     if header.is_transactional:
-        raise InvalidTxnState("Klamm has no transactions yet, so this batch can be in none.")
+        if admission is None:
+            raise TransactionalIdAuthorizationFailed("A transactional batch needs a transactional id.")
+        admission.check(leader, header)
     base_offset = leader.append(
         header, records.data, records.start, all_replicas=acks == ALL_REPLICAS, now_ms=now_ms
     )

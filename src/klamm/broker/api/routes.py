@@ -4,7 +4,17 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Final, NamedTuple
 
-from klamm.broker.api import cluster, configs, group_admin, membership, offsets, reassignments, topics
+from klamm.broker.api import (
+    cluster,
+    configs,
+    group_admin,
+    membership,
+    offsets,
+    reassignments,
+    topics,
+    transaction_admin,
+    transactions,
+)
 from klamm.broker.api.api_versions import advertised, handle_api_versions
 from klamm.broker.api.context import Call, Services
 from klamm.broker.api.delete_records import handle_delete_records
@@ -17,6 +27,8 @@ from klamm.broker.api.list_offsets import handle_list_offsets, handle_offset_for
 from klamm.broker.api.log_dirs import handle_describe_log_dirs
 from klamm.broker.api.produce import handle_produce
 from klamm.protocol.messages import (
+    add_offsets_to_txn,
+    add_partitions_to_txn,
     alter_configs,
     alter_partition_reassignments,
     api_versions,
@@ -31,7 +43,9 @@ from klamm.protocol.messages import (
     describe_log_dirs,
     describe_producers,
     describe_topic_partitions,
+    describe_transactions,
     elect_leaders,
+    end_txn,
     fetch,
     find_coordinator,
     heartbeat,
@@ -42,6 +56,7 @@ from klamm.protocol.messages import (
     list_groups,
     list_offsets,
     list_partition_reassignments,
+    list_transactions,
     metadata,
     offset_commit,
     offset_delete,
@@ -50,6 +65,7 @@ from klamm.protocol.messages import (
     produce,
     sync_group,
     unregister_broker,
+    write_txn_markers,
 )
 from klamm.protocol.schema import Api, RequestT, ResponseT
 
@@ -75,6 +91,12 @@ _ROUTES: Final = [
     _route(offset_for_leader_epoch.API, handle_offset_for_leader_epoch),
     _route(delete_records.API, handle_delete_records),
     _route(init_producer_id.API, handle_init_producer_id),
+    _route(add_partitions_to_txn.API, transactions.handle_add_partitions_to_txn),
+    _route(add_offsets_to_txn.API, transactions.handle_add_offsets_to_txn),
+    _route(end_txn.API, transactions.handle_end_txn),
+    _route(write_txn_markers.API, transactions.handle_write_txn_markers),
+    _route(describe_transactions.API, transaction_admin.handle_describe_transactions),
+    _route(list_transactions.API, transaction_admin.handle_list_transactions),
     _route(describe_log_dirs.API, handle_describe_log_dirs),
     _route(describe_producers.API, handle_describe_producers),
     _route(metadata.API, cluster.handle_metadata),

@@ -72,6 +72,14 @@ class BrokerConfig(Struct, frozen=True, kw_only=True):
     offsets_topic_replication_factor: Annotated[int, int16(1)] = 1
     offsets_topic_segment_bytes: Annotated[int, int32(MIB)] = 100 * MIB
 
+    transaction_max_timeout_ms: Annotated[int, int32(1)] = 15 * MINUTE_MS
+    transactional_id_expiration_ms: Annotated[int, int32(1)] = 7 * DAY_MS
+    transaction_remove_expired_transaction_cleanup_interval_ms: Annotated[int, int32(1)] = 60 * MINUTE_MS
+    transaction_state_log_num_partitions: Annotated[int, int32(1)] = 50
+    transaction_state_log_replication_factor: Annotated[int, int16(1)] = 1
+    transaction_state_log_min_isr: Annotated[int | None, int32(1)] = None
+    transaction_state_log_segment_bytes: Annotated[int, int32(MIB)] = 100 * MIB
+
 
 def _inherited_by(topic_setting: Setting) -> list[Setting]:
     """The broker keys behind a topic setting. Only the last of several has a default, as in Kafka."""

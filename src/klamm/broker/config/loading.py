@@ -22,6 +22,12 @@ logger = logging.getLogger(__name__)
 ENVIRONMENT_PREFIX: Final = "KLAMM_CFG_"
 OLDER_NAMES: Final = {"broker.id": "node.id", "log.dir": "log.dirs"}
 HONOURED_KEYS: Final = (*BROKER_SETTINGS, *LISTENER_KEYS, "log.dirs", "zookeeper.connect", *OLDER_NAMES)
+# Their default depends on how many brokers there can be.
+REPLICATION_FACTORS: Final = (
+    "default_replication_factor",
+    "offsets_topic_replication_factor",
+    "transaction_state_log_replication_factor",
+)
 
 
 class Flags(NamedTuple):
@@ -66,6 +72,7 @@ def load(
     listen, advertise = addresses(given, flags.listen, flags.advertise)
     store = _store(given, flags)
     replicas = 3 if store else min(3, flags.brokers or 1)
+    own = dict.fromkeys(REPLICATION_FACTORS, replicas) | own
     config = BrokerConfig(
         data_dir=_data_dir(given, flags.data_dir),
         listen=listen,
@@ -74,7 +81,7 @@ def load(
         store=store,
         brokers=flags.brokers,
         static=static,
-        **{"default_replication_factor": replicas, "offsets_topic_replication_factor": replicas, **own},
+        **own,
     )
     _check_together(config)
     _log_what_has_no_effect(given)

@@ -12,7 +12,8 @@ from klamm.errors import UnknownTopicId, UnknownTopicOrPartition
 
 NO_LEADER: Final = -1
 OFFSETS_TOPIC: Final = "__consumer_offsets"
-INTERNAL_TOPICS: Final = (OFFSETS_TOPIC, "__transaction_state", "__share_group_state")
+TRANSACTIONS_TOPIC: Final = "__transaction_state"
+INTERNAL_TOPICS: Final = (OFFSETS_TOPIC, TRANSACTIONS_TOPIC, "__share_group_state")
 # The name under which settings for all brokers are kept, as in DescribeConfigs.
 ALL_BROKERS: Final = ""
 
@@ -111,6 +112,9 @@ class Image(Stored, frozen=True):
         if name is None:
             raise UnknownTopicId("No topic has this id.")
         return self.topics[name]
+
+    def has_partition(self, name: str, index: int) -> bool:
+        return name in self.topics and 0 <= index < len(self.topics[name].partitions)
 
     def is_active(self, node_id: int) -> bool:
         """Whether a broker may be elected, join an ISR or be given new replicas."""

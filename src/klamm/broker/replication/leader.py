@@ -8,6 +8,7 @@ from typing import Protocol
 from klamm.broker.config.broker import BrokerConfig
 from klamm.broker.config.topic import TopicConfig
 from klamm.broker.log.failures import NotInCache
+from klamm.broker.log.producers import Producer
 from klamm.broker.metadata.log import MetadataLog
 from klamm.broker.replication.isr import Isr
 from klamm.broker.replication.lease import Lease
@@ -163,8 +164,11 @@ class Leader:
     def has_open_transaction(self, producer_id: int, producer_epoch: int) -> bool:
         return self._log.contents.producers.has_open_transaction(producer_id, producer_epoch)
 
+    def producer_state(self, producer_id: int) -> Producer | None:
+        return self._log.contents.producers.by_id.get(producer_id)
+
     def last_marker_offset(self, producer_id: int) -> int:
-        producer = self._log.contents.producers.by_id.get(producer_id)
+        producer = self.producer_state(producer_id)
         return -1 if producer is None else producer.marker_offset
 
     def is_done(self, offset: int, *, all_replicas: bool) -> bool:
