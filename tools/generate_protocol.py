@@ -20,10 +20,18 @@ APIS = """
     ListOffsets Metadata OffsetCommit OffsetDelete OffsetFetch OffsetForLeaderEpoch Produce SyncGroup
     AlterPartitionReassignments ElectLeaders ListPartitionReassignments UnregisterBroker
     AddOffsetsToTxn AddPartitionsToTxn DescribeProducers DescribeTransactions EndTxn ListTransactions
-    TxnOffsetCommit WriteTxnMarkers
+    TxnOffsetCommit WriteTxnMarkers ConsumerGroupDescribe ConsumerGroupHeartbeat
 """
 # Messages that are stored or embedded rather than sent, by the module that declares them.
 STORED = {
+    "consumer_group_log": """
+        ConsumerGroupMetadataKey ConsumerGroupMetadataValue
+        ConsumerGroupMemberMetadataKey ConsumerGroupMemberMetadataValue
+        ConsumerGroupTargetAssignmentMetadataKey ConsumerGroupTargetAssignmentMetadataValue
+        ConsumerGroupTargetAssignmentMemberKey ConsumerGroupTargetAssignmentMemberValue
+        ConsumerGroupCurrentMemberAssignmentKey ConsumerGroupCurrentMemberAssignmentValue
+        ConsumerGroupRegularExpressionKey ConsumerGroupRegularExpressionValue
+    """,
     "consumer_offsets": "OffsetCommitKey OffsetCommitValue GroupMetadataKey GroupMetadataValue",
     "consumer_protocol": "ConsumerProtocolSubscription ConsumerProtocolAssignment",
     "transaction_log": "TransactionLogKey TransactionLogValue",
@@ -49,7 +57,7 @@ from typing import Annotated, ClassVar
 
 from klamm.protocol.payload import EMPTY
 from klamm.protocol.schema import NO_UUID, Api, Int8, Int16, Int32, Int64, Message, Records, Struct, Uuid
-from klamm.protocol.schema import Wire
+from klamm.protocol.schema import NEVER, Wire
 """
 ROOT = Path(__file__).parent.parent
 
@@ -136,6 +144,9 @@ class Module:
             wire.append(f"until={until}")
         if max(first, since) < null_since < NEVER:
             wire.append(f"null_since={null_since}")
+        elif nullable and null_since == NEVER:
+            # A struct whose None only means that it was left out. One that may be null starts with a marker.
+            wire.append("null_since=NEVER")
         if "tag" in field:
             wire.append(f"tag={field['tag']}")
         if wire:

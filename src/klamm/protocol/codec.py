@@ -60,9 +60,7 @@ class Step:
         self.default = field.default
         self.tag: i64 = -1 if field.wire.tag is None else field.wire.tag
         self.flexible = flexible
-        # None in a tagged struct means "absent", which needs no marker on the wire.
-        absent_only = self.tag >= 0 and self.kind == STRUCT and not field.is_array
-        self.nullable = field.allows_none and version >= field.wire.null_since and not absent_only
+        self.nullable = field.allows_none and version >= field.wire.null_since
         self.plan = None if field.struct is None else Plan(field.struct, version, flexible)
 
 

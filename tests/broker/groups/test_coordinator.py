@@ -9,7 +9,8 @@ import pytest
 from klamm.broker.config.broker import BrokerConfig
 from klamm.broker.groups.coordinator import GroupCoordinator, partition_for
 from klamm.broker.groups.effects import Sync
-from klamm.broker.groups.ledger import Commit, Committer
+from klamm.broker.groups.ledger import Commit
+from klamm.broker.groups.offsets import Committer
 from klamm.broker.metadata.changes import TopicCreated, TopicDeleted, apply
 from klamm.broker.metadata.image import OFFSETS_TOPIC, Image
 from klamm.errors import (
@@ -36,7 +37,7 @@ class ListLog:
         self.moving = asyncio.Event()
         self.moving.set()
 
-    def write(self, records):
+    def write(self, records, producer=None):
         if self.failure:
             raise self.failure
         self.records += records
@@ -47,7 +48,7 @@ class ListLog:
     async def committed(self):
         await self.moving.wait()
 
-    async def replay(self, apply_record):
+    async def replay(self, apply_record, transactions):
         await self.moving.wait()
         for record in self.records:
             apply_record(*record)

@@ -4,7 +4,8 @@ import pytest
 
 from klamm.broker.config.broker import BrokerConfig
 from klamm.broker.groups.classic import State
-from klamm.broker.groups.ledger import Commit, Committer, Ledger
+from klamm.broker.groups.ledger import Commit, Ledger
+from klamm.broker.groups.offsets import Committer
 from klamm.broker.groups.records import decode_record
 from klamm.broker.metadata.changes import TopicCreated, TopicDeleted, apply
 from klamm.broker.metadata.image import Image
@@ -51,7 +52,7 @@ class Books:
         assert offsets(self.replayed()) == offsets(self.ledger)
         return offsets(self.ledger)
 
-    def _write(self, records):
+    def _write(self, records, producer=None):
         if self.failure:
             raise self.failure
         if sum(len(key) + len(value or b"") for key, value in records) > 50_000:

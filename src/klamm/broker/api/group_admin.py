@@ -1,11 +1,13 @@
 """ListGroups, DescribeGroups and DeleteGroups."""
 
+from itertools import starmap
 from typing import Final
 
 from klamm.broker.api.authorized_operations import GROUP_OPERATIONS, NOT_REQUESTED
 from klamm.broker.api.context import Call, Services
 from klamm.broker.groups.classic import ClassicGroup, State
-from klamm.broker.groups.ledger import Ledger
+from klamm.broker.groups.ledger import Group, Ledger
+from klamm.broker.groups.members import CONSUMER_PROTOCOL_TYPE
 from klamm.errors import GroupIdNotFound, KafkaError, NotCoordinator
 from klamm.protocol.messages.delete_groups import (
     DeletableGroupResult,
@@ -20,21 +22,20 @@ from klamm.protocol.messages.describe_groups import (
 )
 from klamm.protocol.messages.list_groups import ListedGroup, ListGroupsRequest, ListGroupsResponse
 
-CLASSIC: Final = "classic"
 # The state of a group that does not exist.
 DEAD: Final = "Dead"
 
 
 async def handle_list_groups(broker: Services, request: ListGroupsRequest, call: Call) -> ListGroupsResponse:
     states = {state.strip().lower() for state in request.states_filter}
-    if request.types_filter and CLASSIC not in (name.lower() for name in request.types_filter):
-        return ListGroupsResponse()
+    types = {name.lower() for name in request.types_filter}
 
     def list_groups(ledger: Ledger, now: float) -> list[ListedGroup]:
         return [
-            ListedGroup(group_id, group.protocol_type, group.state.value, CLASSIC)
-            for group_id, group in ledger.groups.items()
-            if not states or group.state.value.lower() in states
+            listed
+            for listed in starmap(_listing, ledger.groups.items())
+            if (not states or listed.group_state.lower() in states)
+            and (not types or listed.group_type in types)
         ]
 
     response = ListGroupsResponse()
@@ -47,6 +48,12 @@ async def handle_list_groups(broker: Services, request: ListGroupsRequest, call:
         except KafkaError as error:
             return ListGroupsResponse(error_code=error.code)
     return response
+
+
+def _listing(group_id: str, group: Group) -> ListedGroup:
+    if isinstance(group, ClassicGroup):
+        return ListedGroup(group_id, group.protocol_type, group.state.value, "classic")
+    return ListedGroup(group_id, CONSUMER_PROTOCOL_TYPE, group.phase.value, "consumer")
 
 
 async def handle_describe_groups(
@@ -71,7 +78,9 @@ async def _describe(broker: Services, group_id: str, version: int) -> DescribedG
         return DescribedGroup(error.code, error.message, group_id)
 
 
-def _description(group_id: str, group: ClassicGroup) -> DescribedGroup:
+def _description(group_id: str, group: Group) -> DescribedGroup:
+    if not isinstance(group, ClassicGroup):
+        raise GroupIdNotFound(f"Group {group_id!r} is not a classic group. Use ConsumerGroupDescribe.")
     # In a rebalance the protocol is open, and with it the metadata. The assignments are the last ones.
     is_stable = group.state is State.STABLE
     members = [

@@ -4,9 +4,17 @@ from collections.abc import Sequence
 from typing import Final
 
 from klamm.broker.api.context import Call, Services
-from klamm.broker.groups.ledger import Commit, Committer
-from klamm.broker.groups.offsets import TopicPartition
-from klamm.errors import GroupIdNotFound, IllegalGeneration, InvalidRequest, KafkaError, UnknownTopicId
+from klamm.broker.groups.ledger import Commit, Ledger
+from klamm.broker.groups.offsets import Committer
+from klamm.broker.groups.pending import TopicPartition
+from klamm.errors import (
+    GroupIdNotFound,
+    IllegalGeneration,
+    InvalidRequest,
+    KafkaError,
+    UnknownTopicId,
+    UnstableOffsetCommit,
+)
 from klamm.protocol.messages.consumer_offsets import OffsetCommitValue
 from klamm.protocol.messages.offset_commit import (
     OffsetCommitRequest,
@@ -22,6 +30,7 @@ from klamm.protocol.messages.offset_delete import (
 )
 from klamm.protocol.messages.offset_fetch import (
     OffsetFetchRequest,
+    OffsetFetchRequestGroup,
     OffsetFetchRequestTopics,
     OffsetFetchResponse,
     OffsetFetchResponseGroup,
@@ -31,6 +40,7 @@ from klamm.protocol.messages.offset_fetch import (
     OffsetFetchResponseTopics,
 )
 
+MEMBER_EPOCHS_SINCE: Final = 9
 TOPIC_IDS_SINCE: Final = 10
 
 
@@ -65,12 +75,17 @@ async def handle_offset_commit(
     if not commits:
         return response
 
-    who = Committer(request.member_id, request.group_instance_id, request.generation_id_or_member_epoch)
+    who = Committer(
+        request.member_id,
+        request.group_instance_id,
+        request.generation_id_or_member_epoch,
+        knows_member_epochs=call.version >= MEMBER_EPOCHS_SINCE,
+    )
     try:
         shard = broker.groups.shard(group_id)
         verdicts = await shard.run(lambda ledger, now: ledger.commit(group_id, who, commits, now))
     except GroupIdNotFound as error:
-        verdicts = [error if call.version >= 9 else IllegalGeneration()] * len(commits)
+        verdicts = [error if who.knows_member_epochs else IllegalGeneration()] * len(commits)
     except KafkaError as error:
         verdicts = [error] * len(commits)
     _fill_in(undecided, verdicts)
@@ -127,7 +142,7 @@ async def handle_offset_fetch(
                 )
             else:
                 seen.add(each.group_id)
-                response.groups.append(await _fetch(broker, each.group_id, each.topics, call.version))
+                response.groups.append(await _fetch(broker, each, call.version, request.require_stable))
         return response
 
     # The earlier versions say the same of one group, in structs of their own.
@@ -136,7 +151,9 @@ async def handle_offset_fetch(
         asked = [
             OffsetFetchRequestTopics(t.name, partition_indexes=t.partition_indexes) for t in request.topics
         ]
-    group = await _fetch(broker, request.group_id, asked, call.version)
+    group = await _fetch(
+        broker, OffsetFetchRequestGroup(request.group_id, topics=asked), call.version, request.require_stable
+    )
     if group.error_code and call.version < 2:
         # There is no place for the group's error but in each partition.
         group.topics = [_without_offsets(topic, group.error_code) for topic in asked or ()]
@@ -156,19 +173,29 @@ async def handle_offset_fetch(
 
 
 async def _fetch(
-    broker: Services, group_id: str, asked: list[OffsetFetchRequestTopics] | None, version: int
+    broker: Services, request: OffsetFetchRequestGroup, version: int, require_stable: bool
 ) -> OffsetFetchResponseGroup:
-    """`asked` is None for all of the group's offsets."""
+    # No list of topics asks for all of the group's offsets.
+    group_id, asked = request.group_id, request.topics
     names = broker.metadata.image.topic_names
     named = [(names.get(t.topic_id) if version >= TOPIC_IDS_SINCE else t.name, t) for t in asked or ()]
     wanted = [(name, index) for name, topic in named if name is not None for index in topic.partition_indexes]
+
+    def read(
+        ledger: Ledger, now: float
+    ) -> tuple[dict[TopicPartition, OffsetCommitValue], set[TopicPartition]]:
+        ledger.allow_fetch(group_id, request.member_id, request.member_epoch)
+        found = ledger.fetch(group_id, None if asked is None else wanted)
+        # A new owner that started from the last offset would repeat what an open transaction has read.
+        unstable = ledger.offsets.unstable(group_id) if require_stable else ()
+        return found, {where for where in (found if asked is None else wanted) if where in unstable}
+
     try:
-        shard = broker.groups.shard(group_id)
-        found = await shard.run(lambda ledger, _: ledger.fetch(group_id, None if asked is None else wanted))
+        found, unstable = await broker.groups.shard(group_id).run(read)
     except KafkaError as error:
         return OffsetFetchResponseGroup(group_id, error_code=error.code)
     if asked is None:
-        return OffsetFetchResponseGroup(group_id, _by_topic(found))
+        return OffsetFetchResponseGroup(group_id, _by_topic(found, unstable))
     group = OffsetFetchResponseGroup(group_id)
     unanswered = {where: found.get(where) for where in wanted}
     for name, topic in named:
@@ -176,7 +203,7 @@ async def _fetch(
             group.topics.append(_without_offsets(topic, UnknownTopicId.code))
         else:
             partitions = [
-                _offset(index, unanswered.pop((name, index)))
+                _offset(index, unanswered.pop((name, index)), is_unstable=(name, index) in unstable)
                 for index in topic.partition_indexes
                 if (name, index) in unanswered
             ]
@@ -184,24 +211,30 @@ async def _fetch(
     return group
 
 
-def _by_topic(found: dict[TopicPartition, OffsetCommitValue]) -> list[OffsetFetchResponseTopics]:
+def _by_topic(
+    found: dict[TopicPartition, OffsetCommitValue], unstable: set[TopicPartition]
+) -> list[OffsetFetchResponseTopics]:
     topics: dict[str, OffsetFetchResponseTopics] = {}
     for (name, index), value in found.items():
         if name not in topics:
             topics[name] = OffsetFetchResponseTopics(name, value.topic_id)
-        topics[name].partitions.append(_offset(index, value))
+        topics[name].partitions.append(_offset(index, value, is_unstable=(name, index) in unstable))
     return list(topics.values())
 
 
 def _without_offsets(topic: OffsetFetchRequestTopics, error_code: int) -> OffsetFetchResponseTopics:
-    partitions = [_offset(index, None, error_code) for index in topic.partition_indexes]
+    partitions = [_no_offset(index, error_code) for index in topic.partition_indexes]
     return OffsetFetchResponseTopics(topic.name, topic.topic_id, partitions)
 
 
 def _offset(
-    index: int, value: OffsetCommitValue | None, error_code: int = 0
+    index: int, value: OffsetCommitValue | None, *, is_unstable: bool
 ) -> OffsetFetchResponsePartitions:
-    if value is None:
-        # The metadata is empty rather than null, which some clients cannot read.
-        return OffsetFetchResponsePartitions(index, -1, -1, "", error_code)
+    if is_unstable or value is None:
+        return _no_offset(index, UnstableOffsetCommit.code if is_unstable else 0)
     return OffsetFetchResponsePartitions(index, value.offset, value.leader_epoch, value.metadata)
+
+
+def _no_offset(index: int, error_code: int) -> OffsetFetchResponsePartitions:
+    # The metadata is empty rather than null, which some clients cannot read.
+    return OffsetFetchResponsePartitions(index, -1, -1, "", error_code)

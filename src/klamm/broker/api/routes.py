@@ -16,6 +16,7 @@ from klamm.broker.api import (
     transactions,
 )
 from klamm.broker.api.api_versions import advertised, handle_api_versions
+from klamm.broker.api.consumer_groups import handle_consumer_group_describe, handle_consumer_group_heartbeat
 from klamm.broker.api.context import Call, Services
 from klamm.broker.api.delete_records import handle_delete_records
 from klamm.broker.api.describe_producers import handle_describe_producers
@@ -32,6 +33,8 @@ from klamm.protocol.messages import (
     alter_configs,
     alter_partition_reassignments,
     api_versions,
+    consumer_group_describe,
+    consumer_group_heartbeat,
     create_partitions,
     create_topics,
     delete_groups,
@@ -117,6 +120,8 @@ _ROUTES: Final = [
     _route(sync_group.API, membership.handle_sync_group),
     _route(heartbeat.API, membership.handle_heartbeat),
     _route(leave_group.API, membership.handle_leave_group),
+    _route(consumer_group_heartbeat.API, handle_consumer_group_heartbeat),
+    _route(consumer_group_describe.API, handle_consumer_group_describe),
     _route(offset_commit.API, offsets.handle_offset_commit),
     _route(offset_fetch.API, offsets.handle_offset_fetch),
     _route(offset_delete.API, offsets.handle_offset_delete),

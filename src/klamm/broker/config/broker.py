@@ -8,8 +8,23 @@ from msgspec import Struct
 from klamm.broker.config.settings import NO_EFFECT, Setting, declared_by
 from klamm.broker.config.store_url import StoreUrl
 from klamm.broker.config.topic import DAY_MS, MIB, MINUTE_MS, TOPIC_SETTINGS
-from klamm.broker.config.values import BOOLEAN, INT32_MAX, INT64_MAX, TEXT, int16, int32, int64
+from klamm.broker.config.values import (
+    BOOLEAN,
+    INT32_MAX,
+    INT64_MAX,
+    TEXT,
+    int16,
+    int32,
+    int64,
+    list_of,
+    one_of,
+)
 from klamm.net.address import Address
+
+ASSIGNORS: Final = list_of("uniform, range or both", r"(uniform|range)(,(uniform|range))?")
+_POLICIES: Final = one_of("bidirectional", "upgrade", "downgrade", "disabled")
+# Kafka takes it in capitals too.
+MIGRATION_POLICY: Final = _POLICIES._replace(read=lambda text: _POLICIES.read(text.lower()))
 
 
 class BrokerConfig(Struct, frozen=True, kw_only=True):
@@ -64,6 +79,12 @@ class BrokerConfig(Struct, frozen=True, kw_only=True):
     group_max_session_timeout_ms: Annotated[int, int32()] = 30 * MINUTE_MS
     group_initial_rebalance_delay_ms: Annotated[int, int32(0)] = 0
     group_max_size: Annotated[int, int32(1)] = INT32_MAX
+    group_consumer_session_timeout_ms: Annotated[int, int32(1)] = 45_000
+    group_consumer_heartbeat_interval_ms: Annotated[int, int32(1)] = 5000
+    group_consumer_assignment_interval_ms: Annotated[int, int32(0)] = 1000
+    group_consumer_max_size: Annotated[int, int32(1)] = INT32_MAX
+    group_consumer_assignors: Annotated[tuple[str, ...], ASSIGNORS] = ("uniform", "range")
+    group_consumer_migration_policy: Annotated[str, MIGRATION_POLICY] = "bidirectional"
     offset_metadata_max_bytes: Annotated[int, int32()] = 4096
     offsets_retention_minutes: Annotated[int, int32(1)] = 7 * 24 * 60
     offsets_retention_check_interval_ms: Annotated[int, int64(1)] = 10 * MINUTE_MS

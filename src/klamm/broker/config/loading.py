@@ -106,6 +106,12 @@ def _store(given: Mapping[str, str], flags: Flags) -> StoreUrl | None:
 def _check_together(config: BrokerConfig) -> None:
     if config.group_min_session_timeout_ms > config.group_max_session_timeout_ms:
         raise InvalidConfig("group.min.session.timeout.ms must not exceed group.max.session.timeout.ms.")
+    if config.group_consumer_heartbeat_interval_ms >= config.group_consumer_session_timeout_ms:
+        raise InvalidConfig(
+            "group.consumer.heartbeat.interval.ms must be less than group.consumer.session.timeout.ms."
+        )
+    if not config.group_consumer_assignors:
+        raise InvalidConfig("group.consumer.assignors is empty. Name uniform, range or both.")
     if config.replica_fetch_wait_max_ms > config.replica_lag_time_max_ms:
         raise InvalidConfig(
             "replica.fetch.wait.max.ms must not exceed replica.lag.time.max.ms, "

@@ -97,7 +97,8 @@ class ClassicGroup:
         group = ClassicGroup(self._config)
         if self.stored is not None:
             group.apply(self.stored, now)
-        if len(group.members) > self._config.group_max_size:
+        # One that was a consumer group until now has no leader, and partitions that nobody reads.
+        if len(group.members) > self._config.group_max_size or (group.members and not group.leader):
             group._rebalance(now, Effects())
         return group
 
@@ -164,6 +165,11 @@ class ClassicGroup:
         if self.state is State.COMPLETING:
             raise RebalanceInProgress
         self._renew(member, now)
+
+    def allow_transactional_commit(self, member_id: str, instance_id: str | None, generation: int) -> None:
+        """A producer sends it and cannot rejoin, so it is not refused for a rebalance in progress."""
+        if generation >= 0 or self.state is not State.EMPTY:
+            self._current_member(member_id, instance_id, generation)
 
     def leave(
         self, leavers: Sequence[tuple[str, str | None]], now: float

@@ -76,8 +76,11 @@ class GroupCoordinator:
         if not least <= profile.session_timeout_ms <= most:
             raise InvalidSessionTimeout(f"session.timeout.ms must be between {least:,} and {most:,}.")
         name = profile.client_id if profile.instance_id is None else profile.instance_id
-        fresh_id = f"{name[:MAX_MEMBER_ID_PREFIX]}-{UUID(int=self._random.getrandbits(128), version=4)}"
+        fresh_id = f"{name[:MAX_MEMBER_ID_PREFIX]}-{self.random_id()}"
         return await self.shard(group_id).join(group_id, join, fresh_id=fresh_id)
+
+    def random_id(self) -> str:
+        return str(UUID(int=self._random.getrandbits(128), version=4))
 
     def _on_metadata(self, before: Image, after: Image) -> None:
         if before.deleted_topic_ids != after.deleted_topic_ids:

@@ -8,12 +8,27 @@ from collections.abc import Container, Iterator
 
 from msgspec import Struct
 
+from klamm.broker.groups.pending import PendingOffsets, TopicPartition
 from klamm.broker.groups.records import NO_TIMESTAMP
 from klamm.broker.metadata.image import Image
 from klamm.protocol.messages.consumer_offsets import OffsetCommitKey, OffsetCommitValue
 from klamm.protocol.schema import NO_UUID
 
-TopicPartition = tuple[str, int]
+
+class Committer(Struct, frozen=True, gc=False):
+    """The defaults are those of a client that keeps offsets in a group without joining it."""
+
+    member_id: str = ""
+    instance_id: str | None = None
+    # In a consumer group, the member's epoch.
+    generation: int = -1
+    knows_member_epochs: bool = True
+    # The id and epoch of the producer, if the offsets are part of its transaction.
+    producer: tuple[int, int] | None = None
+
+    @property
+    def is_anonymous(self) -> bool:
+        return self.generation < 0 and not self.member_id and self.instance_id is None
 
 
 class Expiry(Struct, frozen=True):
@@ -29,21 +44,34 @@ class Offsets:
 
     def __init__(self) -> None:
         self._groups: dict[str, dict[TopicPartition, OffsetCommitValue]] = {}
+        self._pending = PendingOffsets()
 
     def apply(self, key: OffsetCommitKey, value: OffsetCommitValue | None, image: Image) -> None:
-        offsets = self._groups.setdefault(key.group, {})
+        offsets, where = self._groups.setdefault(key.group, {}), (key.topic, key.partition)
         if value is None:
-            offsets.pop((key.topic, key.partition), None)
+            self._pending.erase(key.group, where)
+            offsets.pop(where, None)
             if not offsets:
                 del self._groups[key.group]
-            return
-        if value.topic_id == NO_UUID and key.topic in image.topics:
-            # The older formats have no id, so the name is all there is to go by.
-            value.topic_id = image.topics[key.topic].id
-        offsets[key.topic, key.partition] = value
+        else:
+            self._pending.overtake(key.group, where)
+            offsets[where] = _with_topic_id(key, value, image)
+
+    def stage(self, producer_id: int, key: OffsetCommitKey, value: OffsetCommitValue, image: Image) -> None:
+        self._pending.add(
+            producer_id, key.group, (key.topic, key.partition), _with_topic_id(key, value, image)
+        )
+
+    def end_transaction(self, producer_id: int, commit: bool) -> None:
+        for group_id, where, value in self._pending.end(producer_id, commit=commit):
+            self._groups.setdefault(group_id, {})[where] = value
+
+    def unstable(self, group_id: str) -> Container[TopicPartition]:
+        """The partitions for which an open transaction has an offset."""
+        return self._pending.of(group_id)
 
     def has_any(self, group_id: str) -> bool:
-        return group_id in self._groups
+        return group_id in self._groups or bool(self._pending.of(group_id))
 
     def get(self, group_id: str, partition: TopicPartition, image: Image) -> OffsetCommitValue | None:
         value = self._groups.get(group_id, {}).get(partition)
@@ -53,10 +81,18 @@ class Offsets:
         return {where: value for where, value in self._of(group_id) if value.topic_id in image.topic_names}
 
     def partitions(self, group_id: str) -> list[TopicPartition]:
-        return [where for where, _ in self._of(group_id)]
+        """All that need a tombstone. Without one, a pending offset would bring a deleted group back."""
+        return list(dict.fromkeys([*self._groups.get(group_id, ()), *self._pending.of(group_id)]))
 
     def of_deleted_topics(self, group_id: str, image: Image) -> list[TopicPartition]:
-        return [where for where, value in self._of(group_id) if value.topic_id not in image.topic_names]
+        committed, pending = self._groups.get(group_id, {}), self._pending.of(group_id)
+
+        def is_needed(where: TopicPartition) -> bool:
+            # One tombstone would delete them all, and some may be for a new topic of the same name.
+            values = [committed.get(where), *pending.get(where, {}).values()]
+            return any(value is not None and value.topic_id in image.topic_names for value in values)
+
+        return [where for where in self.partitions(group_id) if not is_needed(where)]
 
     def expired(
         self, group_id: str, expiry: Expiry, *, now_ms: int, retention_ms: int
@@ -66,11 +102,19 @@ class Offsets:
                 return value.expire_timestamp
             return max(value.commit_timestamp, expiry.since_ms) + retention_ms
 
+        pending = self._pending.of(group_id)
         return [
-            (topic, index)
-            for (topic, index), value in self._of(group_id)
-            if topic not in expiry.kept_topics and expires_ms(value) <= now_ms
+            where
+            for where, value in self._of(group_id)
+            if where[0] not in expiry.kept_topics and where not in pending and expires_ms(value) <= now_ms
         ]
 
     def _of(self, group_id: str) -> Iterator[tuple[TopicPartition, OffsetCommitValue]]:
         return iter(self._groups.get(group_id, {}).items())
+
+
+def _with_topic_id(key: OffsetCommitKey, value: OffsetCommitValue, image: Image) -> OffsetCommitValue:
+    if value.topic_id == NO_UUID and key.topic in image.topics:
+        # The older formats have no id, so the name is all there is to go by.
+        value.topic_id = image.topics[key.topic].id
+    return value

@@ -8,23 +8,27 @@ import itertools
 import logging
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Final, TypeVar
 
 from klamm.broker.clock import Clock
 from klamm.broker.config.broker import BrokerConfig
 from klamm.broker.groups.classic import ClassicGroup
+from klamm.broker.groups.consumer.group import ConsumerGroup, Heartbeat, Reply
+from klamm.broker.groups.consumer_groups import ConsumerGroups
 from klamm.broker.groups.effects import Answer, Effects, Join, Joined, Sync, Synced, Ticket
-from klamm.broker.groups.ledger import Ledger
+from klamm.broker.groups.ledger import Group, Ledger
 from klamm.broker.groups.records import decode_record
 from klamm.broker.metadata.image import OFFSETS_TOPIC
 from klamm.broker.metadata.log import MetadataLog
-from klamm.broker.replication.coordinator_log import CoordinatorLog
+from klamm.broker.replication.coordinator_log import CoordinatorLog, Transactions
 from klamm.errors import (
     CoordinatorLoadInProgress,
     CoordinatorNotAvailable,
     KafkaError,
     KlammError,
     NotCoordinator,
+    RebalanceInProgress,
     UnknownMemberId,
 )
 
@@ -40,9 +44,10 @@ class Shard:
     def __init__(
         self, log: CoordinatorLog, config: BrokerConfig, clock: Clock, metadata: MetadataLog
     ) -> None:
-        self._log = log
+        self.log = log
         self._config = config
         self._ledger = Ledger(config, clock, lambda: metadata.image, log.write)
+        self._consumers = ConsumerGroups(self._ledger, config)
         self._loop = asyncio.get_running_loop()
         # Why it cannot serve, while it cannot.
         self._refusal: type[KafkaError] | None = CoordinatorLoadInProgress
@@ -66,69 +71,104 @@ class Shard:
 
     async def run(self, operation: Callable[[Ledger, float], T]) -> T:
         """Read or change the ledger now. Return or raise only when all that this saw is committed."""
-        self._check_serving()
+        self.check_serving()
         try:
             return operation(self._ledger, self._loop.time())
         finally:
-            await self._log.committed()
+            await self.log.committed()
+
+    async def consumer_heartbeat(self, group_id: str, beat: Heartbeat) -> Reply:
+        def heartbeat(ledger: Ledger, now: float) -> Reply:
+            before = ledger.groups.get(group_id)
+            reply = self._consumer_step(group_id, lambda: self._consumers.heartbeat(group_id, beat, now))
+            if isinstance(before, ClassicGroup):
+                # It has become a consumer group, in which nobody waits for the others.
+                self._answer(dict.fromkeys(before.parked(), RebalanceInProgress()))
+            return reply
+
+        return await self.run(heartbeat)
 
     async def join(self, group_id: str, join: Join, *, fresh_id: str) -> Joined:
-        self._check_serving()
-        if not join.member_id:
-            self._ledger.ensure(group_id)
-        answer = await self._ask(
-            group_id, lambda g, ticket, now: g.join(join, ticket, now, fresh_id=fresh_id)
-        )
+        self.check_serving()
+        group = self._group(group_id) if join.member_id else self._ledger.ensure(group_id)
+        if isinstance(group, ConsumerGroup):
+            if not group.is_idle:
+                step = partial(self._consumers.join, group, join, self._loop.time(), fresh_id=fresh_id)
+                return await self.run(lambda *_: self._consumer_step(group_id, step))
+            if join.member_id:
+                raise UnknownMemberId(f"Group {group_id!r} has no members. Join it again.")
+            group = self._consumers.downgrade(group, self._loop.time())
+        answer = await self._ask(group_id, partial(group.join, join, fresh_id=fresh_id))
         assert isinstance(answer, Joined)
         return answer
 
     async def sync(self, group_id: str, sync: Sync) -> Synced:
-        self._check_serving()
-        answer = await self._ask(group_id, lambda group, ticket, now: group.sync(sync, ticket, now))
+        self.check_serving()
+        group = self._group(group_id)
+        if isinstance(group, ConsumerGroup):
+            step = partial(self._consumers.sync, group, sync, self._loop.time())
+            return await self.run(lambda *_: self._consumer_step(group_id, step))
+        answer = await self._ask(group_id, partial(group.sync, sync))
         assert isinstance(answer, Synced)
         return answer
 
     def heartbeat(self, group_id: str, member_id: str, instance_id: str | None, generation: int) -> None:
         """This alone does not wait for the log. Its answer grants nothing, and at worst ends a membership."""
-        self._check_serving()
-        self._log.check_leading()
-        self._group(group_id).heartbeat(member_id, instance_id, generation, self._loop.time())
+        self.check_serving()
+        self.log.check_leading()
+        group, who = self._group(group_id), (member_id, instance_id, generation)
+        if isinstance(group, ClassicGroup):
+            group.heartbeat(*who, self._loop.time())
+        else:
+            self._consumer_step(
+                group_id, partial(self._consumers.classic_heartbeat, group, *who, self._loop.time())
+            )
 
     async def leave(
         self, group_id: str, leavers: Sequence[tuple[str, str | None]]
     ) -> list[KafkaError | None]:
         def leave(ledger: Ledger, now: float) -> list[KafkaError | None]:
-            if group_id not in ledger.groups:
+            group = ledger.groups.get(group_id)
+            if group is None:
                 return [UnknownMemberId() for _ in leavers]
-            effects, verdicts = ledger.groups[group_id].leave(leavers, now)
+            if isinstance(group, ConsumerGroup):
+                return self._consumer_step(group_id, partial(self._consumers.leave, group, leavers, now))
+            effects, verdicts = group.leave(leavers, now)
             if failure := self._carry_out(group_id, effects, now):
                 raise failure
             return verdicts
 
         return await self.run(leave)
 
-    def _check_serving(self) -> None:
+    def check_serving(self) -> None:
         if self._refusal is not None:
             raise self._refusal
 
-    def _group(self, group_id: str) -> ClassicGroup:
+    def _group(self, group_id: str) -> Group:
         group = self._ledger.groups.get(group_id)
         if group is None:
             raise UnknownMemberId(f"There is no group {group_id!r}. Join it again.")
         return group
 
-    async def _ask(self, group_id: str, step: Callable[[ClassicGroup, Ticket, float], Effects]) -> Answer:
-        group, ticket, now = self._group(group_id), next(self._tickets), self._loop.time()
+    def _consumer_step(self, group_id: str, step: Callable[[], T]) -> T:
         try:
-            effects = step(group, ticket, now)
+            return step()
+        finally:
+            if group_id in self._ledger.groups:
+                self._set_timer(group_id)
+
+    async def _ask(self, group_id: str, step: Callable[[Ticket, float], Effects]) -> Answer:
+        ticket, now = next(self._tickets), self._loop.time()
+        try:
+            effects = step(ticket, now)
         except KafkaError as error:
             effects = Effects(answers={ticket: error})
         self._parked[ticket] = self._loop.create_future()
         future = self._parked[ticket]
         self._carry_out(group_id, effects, now)
         answer = await future
-        self._check_serving()
-        await self._log.committed()
+        self.check_serving()
+        await self.log.committed()
         if isinstance(answer, KafkaError):
             raise answer
         return answer
@@ -143,6 +183,7 @@ class Shard:
                 logger.warning("Group %r goes back to its last stored state: %s", group_id, error.message)
                 # To this one group it is a failover, which every client knows how to survive.
                 group = self._ledger.groups[group_id]
+                assert isinstance(group, ClassicGroup)
                 self._ledger.groups[group_id] = group.reloaded(now)
                 failure, answers = error, dict.fromkeys([*answers, *group.parked()], error)
         self._answer(answers)
@@ -172,15 +213,20 @@ class Shard:
         if group := self._ledger.groups.get(group_id):
             # A timer may fire a fraction of a millisecond early.
             now = max(self._loop.time(), deadline)
-            self._carry_out(group_id, group.tick(now), now)
+            if isinstance(group, ClassicGroup):
+                self._carry_out(group_id, group.tick(now), now)
+            else:
+                self._consumer_step(group_id, partial(self._consumers.tick, group, now))
 
     async def _run(self) -> None:
         try:
-            await self._log.replay(self._replay)
+            await self.log.replay(
+                self._replay, Transactions(self._stage, self._ledger.offsets.end_transaction)
+            )
         except KlammError as error:
             # Serving what was read so far would send consumers back to old offsets, or to none.
             logger.error(
-                "Cannot load %s-%d, so its groups are unavailable: %s", OFFSETS_TOPIC, self._log.index, error
+                "Cannot load %s-%d, so its groups are unavailable: %s", OFFSETS_TOPIC, self.log.index, error
             )
             self._refusal = CoordinatorNotAvailable
             return
@@ -203,9 +249,17 @@ class Shard:
         if record := decode_record(key, value):
             self._ledger.apply(*record, self._loop.time())
 
+    def _stage(self, producer_id: int, key: bytes, value: bytes | None) -> None:
+        if record := decode_record(key, value):
+            self._ledger.stage(producer_id, *record)
+
     def _resume(self, group_id: str, now: float) -> None:
         # Members could not reach us while we loaded, so their sessions start only now.
-        self._ledger.groups[group_id] = self._ledger.groups[group_id].reloaded(now)
+        group = self._ledger.groups[group_id]
+        if isinstance(group, ClassicGroup):
+            self._ledger.groups[group_id] = group.reloaded(now)
+        else:
+            group.resume(now)
         self._carry_out(group_id, Effects(), now)
 
     async def _clean(self, clean: Callable[[str, float], None]) -> None:
@@ -215,7 +269,7 @@ class Shard:
             logger.warning(
                 "Could not delete old offsets from %s-%d, and will try again: %s",
                 OFFSETS_TOPIC,
-                self._log.index,
+                self.log.index,
                 error.message,
             )
 

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import Final
+from functools import partial
+from typing import Final, NamedTuple
 
 from klamm.broker.clock import Clock
 from klamm.broker.replication.leader import Leader
@@ -17,12 +18,24 @@ from klamm.errors import (
 )
 from klamm.protocol.payload import Span
 from klamm.records.build import build_batch
-from klamm.records.header import HEADER_BYTES, checksum_matches, read_header
+from klamm.records.control import read_marker
+from klamm.records.header import HEADER_BYTES, NO_PRODUCER_ID, checksum_matches, read_header
 from klamm.records.read import Record, read_records
 
 REPLAY_READ_BYTES: Final = 64 * 1024
 # How long a replay keeps the loop before it lets requests in.
 REPLAY_SLICE_SECONDS: Final = 0.002
+
+Apply = Callable[[bytes, bytes | None], None]
+
+
+class Transactions(NamedTuple):
+    """What a coordinator does with a log that holds transactions. Each call starts with a producer id."""
+
+    # Takes the key and value of a record that only counts if its transaction commits.
+    stage: Callable[[int, bytes, bytes | None], None]
+    # Takes whether it did.
+    end: Callable[[int, bool], None]
 
 
 class CoordinatorLog:
@@ -35,49 +48,66 @@ class CoordinatorLog:
 
     def __init__(self, leader: Leader, clock: Clock, *, commit_timeout: float) -> None:
         self.index = leader.partition.index
-        self._leader = leader
+        self.leader = leader
         self._log = leader.partition.log
         self._clock = clock
         self._commit_timeout = commit_timeout
 
-    def write(self, records: Sequence[tuple[bytes, bytes | None]]) -> None:
-        """Append keys and values as one batch. After an error (MessageTooLarge too) nothing was appended."""
+    def write(
+        self, records: Sequence[tuple[bytes, bytes | None]], producer: tuple[int, int] | None = None
+    ) -> None:
+        """Append keys and values as one batch. After an error (MessageTooLarge too) nothing was appended.
+
+        With a producer's id and epoch, the batch is part of that producer's transaction.
+        """
         now_ms = self._clock.wall_ms()
-        batch = build_batch([Record(key, value, now_ms) for key, value in records])
+        producer_id, epoch = producer or (NO_PRODUCER_ID, -1)
+        batch = build_batch(
+            [Record(key, value, now_ms) for key, value in records],
+            producer_id=producer_id,
+            producer_epoch=epoch,
+            transactional=producer is not None,
+        )
         try:
-            self._leader.append(read_header(batch), batch, 0, all_replicas=True, now_ms=now_ms)
+            self.leader.append(read_header(batch), batch, 0, all_replicas=True, now_ms=now_ms)
         except KafkaError as error:
             raise _for_clients(error) from None
 
     def check_leading(self) -> None:
-        if self._leader.is_suspended():
+        if self.leader.is_suspended():
             raise NotCoordinator("This broker is cut off from the cluster, and may have been replaced.")
 
     async def committed(self) -> None:
         """Wait until all that the log holds now is committed."""
         try:
-            await self._leader.committed(self._log.end_offset, self._commit_timeout)
+            await self.leader.committed(self._log.end_offset, self._commit_timeout)
         except TimeoutError:
             raise CoordinatorNotAvailable("The coordinator's replicas did not answer in time.") from None
         except KafkaError as error:
             raise _for_clients(error) from None
 
-    async def replay(self, apply: Callable[[bytes, bytes | None], None]) -> None:
-        """Call `apply` with each key and value in the log. Raises KafkaError if the log is damaged."""
+    async def replay(self, apply: Apply, transactions: Transactions | None = None) -> None:
+        """Call `apply` with each key and value in the log. Raises KafkaError if the log is damaged.
+
+        `transactions` gets the records of transactions instead, and every marker: later ones as they come.
+        """
         loop = asyncio.get_running_loop()
         offset = self._log.start_offset
         yield_at = loop.time() + REPLAY_SLICE_SECONDS
         while offset < self._log.end_offset:
-            span = await self._leader.copy(offset, REPLAY_READ_BYTES)
+            span = await self.leader.copy(offset, REPLAY_READ_BYTES)
             if not span.size:
-                return
-            offset = _replay_batches(span, apply)
+                break
+            offset = _replay_batches(span, apply, transactions)
             if loop.time() >= yield_at:
                 await asyncio.sleep(0)
                 yield_at = loop.time() + REPLAY_SLICE_SECONDS
+        # Nothing was awaited since the end of the log was seen, so no marker falls between the two.
+        if transactions is not None:
+            self.leader.on_marker = transactions.end
 
 
-def _replay_batches(span: Span, apply: Callable[[bytes, bytes | None], None]) -> int:
+def _replay_batches(span: Span, apply: Apply, transactions: Transactions | None) -> int:
     """Apply the whole batches of a read, of which there is at least one, and return the next offset."""
     at, next_offset = span.start, 0
     while span.end - at >= HEADER_BYTES:
@@ -86,9 +116,15 @@ def _replay_batches(span: Span, apply: Callable[[bytes, bytes | None], None]) ->
             break
         if not checksum_matches(span.data, at, header.size):
             raise KafkaStorageError(f"The batch at offset {header.base_offset} does not match its checksum.")
+        take = apply
+        if transactions is not None and header.is_transactional:
+            take = partial(transactions.stage, header.producer_id)
+            # Compaction may leave a marker's batch without its record, once the transaction is gone.
+            if header.is_control and (marker := read_marker(span.data, at)):
+                transactions.end(header.producer_id, marker.commit)
         for record in () if header.is_control else read_records(span.data, at):
             if record.key is not None:
-                apply(record.key, record.value)
+                take(record.key, record.value)
         at, next_offset = at + header.size, header.last_offset + 1
     return next_offset
 

@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar
 
 from klamm.protocol.payload import EMPTY
 from klamm.protocol.schema import (
+    NEVER,
     NO_UUID,
     Api,
     Int8,
@@ -54,7 +55,7 @@ class FetchRequest(Message):
 
     cluster_id: Annotated[str | None, Wire(since=12, tag=0)] = None
     replica_id: Annotated[Int32, Wire(until=14)] = -1
-    replica_state: Annotated[ReplicaState | None, Wire(since=15, tag=1)] = None
+    replica_state: Annotated[ReplicaState | None, Wire(since=15, null_since=NEVER, tag=1)] = None
     max_wait_ms: Int32 = 0
     min_bytes: Int32 = 0
     max_bytes: Int32 = 0x7FFFFFFF
@@ -92,9 +93,9 @@ class PartitionData(Struct):
     high_watermark: Int64 = 0
     last_stable_offset: Int64 = -1
     log_start_offset: Annotated[Int64, Wire(since=5)] = -1
-    diverging_epoch: Annotated[EpochEndOffset | None, Wire(since=12, tag=0)] = None
-    current_leader: Annotated[LeaderIdAndEpoch | None, Wire(since=12, tag=1)] = None
-    snapshot_id: Annotated[SnapshotId | None, Wire(since=12, tag=2)] = None
+    diverging_epoch: Annotated[EpochEndOffset | None, Wire(since=12, null_since=NEVER, tag=0)] = None
+    current_leader: Annotated[LeaderIdAndEpoch | None, Wire(since=12, null_since=NEVER, tag=1)] = None
+    snapshot_id: Annotated[SnapshotId | None, Wire(since=12, null_since=NEVER, tag=2)] = None
     aborted_transactions: list[AbortedTransaction] | None = []
     preferred_read_replica: Annotated[Int32, Wire(since=11)] = -1
     records: Records = EMPTY

@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar
 
 from klamm.protocol.payload import EMPTY
 from klamm.protocol.schema import (
+    NEVER,
     NO_UUID,
     Api,
     Int16,
@@ -58,7 +59,7 @@ class PartitionProduceResponse(Struct):
     log_start_offset: Annotated[Int64, Wire(since=5)] = -1
     record_errors: Annotated[list[BatchIndexAndErrorMessage], Wire(since=8)] = []
     error_message: Annotated[str | None, Wire(since=8)] = None
-    current_leader: Annotated[LeaderIdAndEpoch | None, Wire(since=10, tag=0)] = None
+    current_leader: Annotated[LeaderIdAndEpoch | None, Wire(since=10, null_since=NEVER, tag=0)] = None
 
 
 class TopicProduceResponse(Struct):
