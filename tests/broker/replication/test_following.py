@@ -45,6 +45,19 @@ def test_a_deposed_leader_drops_its_tail_and_what_it_knew_from_it(scene):
     assert scene.values() == [b"a", b"c", b"d", b"e", b"b"]
 
 
+def test_a_follower_that_truncates_learns_the_watermark_without_another_write(scene):
+    scene.write(b"a")
+    scene.cut(1, 2, 3)
+    scene.write(b"dropped", acks=1)
+    scene[1].crash()
+    scene.wait_for_leader(2)
+    scene.mend(1, 2, 3)
+    scene.restart(1)
+    scene.run(2)
+    assert scene.trace.counts["truncation"] == 1
+    assert scene.copy(1).high_watermark == 1
+
+
 def test_a_follower_goes_back_epoch_by_epoch_until_it_agrees_with_its_leader(new_scene):
     scene = new_scene(2)
     scene.create([1, 2])

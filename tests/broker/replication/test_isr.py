@@ -1,5 +1,6 @@
 """Who is in sync, and what a leader does while it cannot be sure."""
 
+from klamm import errors
 from klamm.broker.metadata.image import Image, PartitionState, Registration
 from klamm.broker.replication.isr import Isr
 from tests.simulation.scene import MAX_LAG_SECONDS
@@ -21,6 +22,11 @@ def test_a_follower_of_an_idle_partition_stays_in_sync(scene):
     scene.run(3 * MAX_LAG_SECONDS)
     scene.write(b"b")
     assert scene.state().partition_epoch == 0
+
+
+def test_a_fetch_from_a_broker_that_does_not_exist_is_refused_and_forgotten(scene):
+    assert scene.fetch(0, replica_id=99).error_code == errors.NotLeaderOrFollower.code
+    assert sorted(scene[1].replicas.lease.heard_from) == [2, 3]
 
 
 def test_a_follower_counts_until_the_store_has_confirmed_its_removal(scene):

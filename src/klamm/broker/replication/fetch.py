@@ -70,7 +70,7 @@ class Fetch:
 
     def start(self, max_wait: float) -> None:
         if self._is_follower:
-            self._replicas.lease.heard_from[self._session.replica_id] = self._loop.time()
+            self._replicas.note_fetch_from(self._session.replica_id)
         results, is_enough = self._survey()
         if is_enough or max_wait <= 0:
             self._read(results, wait=False)
@@ -253,7 +253,8 @@ class Fetch:
                 or result.log_start_offset != entry.sent_log_start_offset
             ):
                 news.append(result)
-            entry.sent_high_watermark = result.high_watermark
+            # A follower must not adopt the watermark that comes with a divergence, so it is told again.
+            entry.sent_high_watermark = -1 if result.diverging_epoch else result.high_watermark
             entry.sent_log_start_offset = result.log_start_offset
         self._is_over = True
         self._on_done(news)

@@ -5,6 +5,8 @@ leader would be an in-sync or eligible replica, so as long as all of those still
 A store outage therefore stops no traffic, and a broker that alone is cut off does not linger.
 """
 
+from math import inf
+
 from klamm.broker.replication.isr import Isr
 
 
@@ -17,6 +19,6 @@ class Lease:
 
     def covers(self, isr: Isr, now: float) -> bool:
         return now <= self.session_expires_at or all(
-            follower.is_fetching and now - self.heard_from[node] <= self._timeout
+            follower.is_fetching and now - self.heard_from.get(node, -inf) <= self._timeout
             for node, follower in isr.possible_successors()
         )

@@ -124,6 +124,11 @@ class Replicas:
             return False
         return not any(leader.isr.in_sync_followers() for leader in serving)
 
+    def note_fetch_from(self, node_id: int) -> None:
+        # Any client can claim any id, and must not fill the memory with them.
+        if node_id in self._metadata.image.brokers:
+            self.lease.heard_from[node_id] = self._now()
+
     def awaits_fetch_from(self, node_id: int) -> bool:
         """Whether this broker has just come to lead something that the other will want to fetch."""
         return node_id in self._expected_until and self._now() < self._expected_until[node_id]
