@@ -22,6 +22,7 @@ EXPECTED = {
         "election from the ISR",
         "election of an eligible replica",
         "election by log end",
+        "election that may be unclean",
         "election of the preferred replica",
         "election of a controller",
     ],
@@ -93,13 +94,13 @@ def _repeat(seed):
     return outcome.violation is None
 
 
-def main():
+def main(arguments=None):
     parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
     parser.add_argument("--minutes", type=float, help="how long to go on (default: 30)")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes (default: one a core)")
     parser.add_argument("--seed", type=int, help="the one seed to run or, with --minutes, the first")
     parser.add_argument("--max-failures", type=int, default=1, help="stop after so many (default: 1)")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     if options.seed is not None and options.minutes is None:
         return _repeat(options.seed)
     first_seed = random.randrange(10**9) if options.seed is None else options.seed

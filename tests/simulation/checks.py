@@ -9,7 +9,7 @@ from tests.support.wire import batches_in
 def trusted_replicas_are_complete(cluster, histories):
     """Any of these may be elected next. Waiting until one is would find the same bug far less often."""
     for history in histories:
-        if not history.is_deleted:
+        if history.is_promised and not history.is_deleted:
             state = cluster.image.topics[history.topic].partitions[history.index]
             for machine in (cluster[node] for node in state.isr + state.elr):
                 # One that is not ready may have yet to say that it lost data.
@@ -91,4 +91,4 @@ def nothing_committed_was_truncated(cluster):
             raise Violation("committed records truncated", line.strip())
 
 
-AT_REST = [replicas_are_identical, removed_copies_are_deleted, nothing_committed_was_truncated]
+AT_REST = [replicas_are_identical, removed_copies_are_deleted]

@@ -47,7 +47,10 @@ class Cluster:
         self.trace = Trace(self.scheduler)
         self.network = Network(self.scheduler, self.random, **network or {})
         self.store = Store(self.scheduler, self.random, self.trace.count, latency=store_latency)
-        self._observer = Observer(self.trace)
+        static = (settings or {}).get("static", {})
+        self._observer = Observer(
+            self.trace, allows_unclean=static.get("unclean.leader.election.enable") == "true"
+        )
         self.store.on_append.append(self._observer.take)
         self.machines = {}
         for node in range(1, size + 1):

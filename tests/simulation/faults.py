@@ -120,6 +120,8 @@ class Faults:
 
     def _may_lose_data(self, machine):
         """If so, it counts as having lost some from now on."""
+        if self._plan.is_reckless:
+            return True
         self._bereft = {node: at for node, at in self._bereft.items() if not self._has_recovered(node, at)}
         if len(self._bereft.keys() | {machine.node_id}) >= self._plan.min_isr:
             return False

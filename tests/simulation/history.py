@@ -4,11 +4,12 @@ from tests.simulation.scheduler import Violation
 
 
 class History:
-    def __init__(self, topic, topic_id, index, *, has_retention):
+    def __init__(self, topic, topic_id, index, *, has_retention, is_promised=True):
         self.topic = topic
         self.topic_id = topic_id
         self.index = index
         self.has_retention = has_retention
+        self.is_promised = is_promised
         # Set before anyone asks to delete the topic, or the records below an offset.
         self.is_deleted = False
         self.deletable_below = 0
@@ -27,6 +28,10 @@ class History:
     @property
     def is_trimmed(self):
         return self.has_retention or self.deletable_below > 0
+
+    def fail(self, rule, detail):
+        if self.is_promised:
+            raise Violation(rule, detail)
 
     def note_acknowledged(self, offset, value):
         self._compare(offset, value, "is acknowledged")
@@ -51,7 +56,7 @@ class History:
         for seen_in, seen in watermarks.items():
             if offset < seen and (seen_in == epoch or (seen_in < epoch and spans_leaders)):
                 detail = f"{self} was at {seen} in epoch {seen_in}, and is at {offset} in epoch {epoch}"
-                raise Violation("high watermark fell", detail)
+                self.fail("high watermark fell", detail)
         self.watermarks[epoch] = max(offset, self.watermarks.get(epoch, 0))
         if is_latest:
             self._has_named_end.add(epoch)
@@ -59,16 +64,16 @@ class History:
     def check_against(self, log, start_offset):
         """`log` has the value at each offset that the partition holds in the end."""
         if start_offset > self.deletable_below and not self.has_retention:
-            raise Violation("acknowledged record lost", f"{self} starts at {start_offset}")
+            self.fail("acknowledged record lost", f"{self} starts at {start_offset}")
         for offset, value in log.items():
             self.note_read(offset, value)
         for rule, known in (("acknowledged record lost", self.acknowledged), ("read record lost", self.read)):
             for offset, value in known.items():
                 if offset >= start_offset and offset not in log:
-                    raise Violation(rule, f"{self} lacks {value[:30]} at offset {offset}")
+                    self.fail(rule, f"{self} lacks {value[:30]} at offset {offset}")
         end = max(log, default=start_offset - 1) + 1
         if end < max(self.watermarks.values(), default=0):
-            raise Violation("high watermark fell", f"{self} ends at {end}, after {self.watermarks}")
+            self.fail("high watermark fell", f"{self} ends at {end}, after {self.watermarks}")
         # A replica that starts after a deleted batch cannot know its retry, so only kept records count.
         self._check_sequences(log)
 
@@ -77,7 +82,7 @@ class History:
         for rule, known in (("acknowledged record lost", self.acknowledged), ("read record lost", self.read)):
             if known.get(offset, value) != value:
                 detail = f"{value[:30]} {how} at offset {offset} of {self}, which held {known[offset][:30]}"
-                raise Violation(rule, detail)
+                self.fail(rule, detail)
 
     def _check_sequences(self, log):
         """A value begins with its producer's name and a rising number. Only idempotent ones are named."""
@@ -87,8 +92,8 @@ class History:
             if name == b"-":
                 continue
             if (name, number) in seen:
-                raise Violation("record duplicated", f"{self} has {value[:30]} again at offset {offset}")
+                self.fail("record duplicated", f"{self} has {value[:30]} again at offset {offset}")
             if int(number) < latest.get(name, 0) and not self.is_trimmed:
-                raise Violation("records reordered", f"{self} has {value[:30]} late, at offset {offset}")
+                self.fail("records reordered", f"{self} has {value[:30]} late, at offset {offset}")
             seen.add((name, number))
             latest[name] = int(number)

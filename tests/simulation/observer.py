@@ -8,9 +8,10 @@ from klamm.broker.metadata.log import Proposal
 
 
 class Observer:
-    def __init__(self, trace):
+    def __init__(self, trace, *, allows_unclean):
         self.image = Image()
         self._trace = trace
+        self._allows_unclean = allows_unclean
 
     def take(self, entry):
         proposal = msgpack.decode(entry.data, type=Proposal)
@@ -38,8 +39,10 @@ class Observer:
         if new.leader not in (old.leader, NO_LEADER):
             if new.leader in old.isr:
                 kind = "of the preferred replica" if old.leader in new.isr else "from the ISR"
+            elif new.leader in old.elr:
+                kind = "of an eligible replica"
             else:
-                kind = "of an eligible replica" if new.leader in old.elr else "by log end"
+                kind = "that may be unclean" if self._allows_unclean else "by log end"
             self._trace.count(f"election {kind}")
         if old.target and not new.target:
             self._trace.count("reassignment " + ("finished" if new.replicas == old.target else "cancelled"))

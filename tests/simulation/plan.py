@@ -12,6 +12,8 @@ class Plan:
     size: int
     min_isr: int
     fsync: bool
+    # Any disk may be lost, and unclean elections may be on. Records may go, but the cluster must mend itself.
+    is_reckless: bool
     seconds: float
     partitions: int
     think_seconds: float
@@ -43,9 +45,14 @@ def draw(seed):
     fsync = random.random() < 0.4
     session_ms = choice([1000, 1500, 3000])
     large_records = choice([0, 0, 0, 0.02])
+    is_reckless = random.random() < 0.15
+    allows_unclean = is_reckless and random.random() < 0.6
     settings = {
         "fsync": fsync,
-        "static": {"min.insync.replicas": str(min_isr)},
+        "static": {
+            "min.insync.replicas": str(min_isr),
+            "unclean.leader.election.enable": str(allows_unclean).lower(),
+        },
         "broker_session_timeout_ms": session_ms,
         "broker_heartbeat_interval_ms": session_ms // 4,
         "replica_lag_time_max_ms": choice([1000, 2000, 5000, 30_000]),
@@ -64,6 +71,7 @@ def draw(seed):
         size=size,
         min_isr=min_isr,
         fsync=fsync,
+        is_reckless=is_reckless,
         seconds=choice([10, 20, 30]),
         partitions=choice([1, 1, 2, 3]),
         think_seconds=choice([0.15, 0.4, 1.0]),

@@ -1,5 +1,7 @@
 """Bugs to plant in the broker, each to show that a check can fail. Each takes pytest's `monkeypatch`."""
 
+from contextlib import suppress
+
 from klamm.broker.log.manager import LogManager
 from klamm.broker.log.producers import Producers
 from klamm.broker.metadata import elections, producer_ids
@@ -52,17 +54,27 @@ def no_comparison_of_epochs(monkeypatch):
 
 
 def no_memory_of_producers(monkeypatch):
-    monkeypatch.setattr(Producers, "check", lambda self, header, log_is_new: None)
+    monkeypatch.setattr(Producers, "check", lambda *_, **__: None)
 
 
 def no_memory_of_batches(monkeypatch):
     check = Producers.check
 
-    def refuse_retries(self, header, log_is_new):
-        if check(self, header, log_is_new) is not None:
+    def refuse_retries(*arguments, **options):
+        if check(*arguments, **options) is not None:
             raise OutOfOrderSequenceNumber
 
     monkeypatch.setattr(Producers, "check", refuse_retries)
+
+
+def no_check_of_sequences(monkeypatch):
+    check = Producers.check
+
+    def allow_gaps(*arguments, **options):
+        with suppress(OutOfOrderSequenceNumber):
+            return check(*arguments, **options)
+
+    monkeypatch.setattr(Producers, "check", allow_gaps)
 
 
 def latest_offset_from_a_new_leader_at_once(monkeypatch):

@@ -93,6 +93,8 @@ class Run:
         self._wait_for(lambda: checks.unsettled(cluster))
         for check in checks.AT_REST:
             check(cluster)
+        if not self.plan.is_reckless:
+            checks.nothing_committed_was_truncated(cluster)
         cluster.trace.counts["records acknowledged"] = sum(len(h.acknowledged) for h in self.histories)
         cluster.trace.counts["offsets committed"] = sum(number + 1 for number in counters.acknowledged)
 
@@ -105,7 +107,13 @@ class Run:
             await requests.create_topic(client, client.any_broker(), name, assignments, config)
             await client.back_off()
         for index in range(partitions):
-            history = History(name, self.cluster.image.topics[name].id, index, has_retention=bool(retention))
+            history = History(
+                name,
+                self.cluster.image.topics[name].id,
+                index,
+                has_retention=bool(retention),
+                is_promised=not self.plan.is_reckless,
+            )
             self.histories.append(history)
             extra = client.random.choice([[], [CarelessProducer], [CarelessProducer], [IdempotentProducer]])
             for workload in (IdempotentProducer, Consumer, *extra):

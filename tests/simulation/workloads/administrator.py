@@ -37,6 +37,13 @@ class Administrator:
         replicas = self._random.sample(list(self._cluster.machines), len(state.target or state.replicas))
         return await requests.reassign(self._client, node, name, index, replicas)
 
+    async def _move_and_return(self, node):
+        """Faster than a broker that is slow to follow the metadata can tell."""
+        name, index, state = self._random.choice(self._partitions())
+        await requests.reassign(self._client, node, name, index, self._run.plan.replicas(self._random))
+        await self._client.back_off()
+        return await requests.reassign(self._client, node, name, index, list(state.target or state.replicas))
+
     async def _resize(self, node):
         name, index, _ = self._random.choice(self._partitions())
         return await requests.reassign(self._client, node, name, index, self._run.plan.replicas(self._random))
@@ -86,6 +93,7 @@ class Administrator:
 
 CHORES = {
     "reassignment": Administrator._move,
+    "reassignment and back": Administrator._move_and_return,
     "change of replication factor": Administrator._resize,
     "request to cancel a reassignment": Administrator._cancel,
     "throttle": Administrator._throttle,

@@ -69,6 +69,6 @@ class Consumer:
         if first is None or first.error_code or history.topic in self._run.reused_names:
             return False
         if first.offset <= self._position or not history.is_trimmed:
-            raise Violation("read record lost", f"offset {self._position} of {history} is out of range")
+            history.fail("read record lost", f"offset {self._position} of {history} is out of range")
         self._position = first.offset
         return True

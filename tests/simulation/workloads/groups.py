@@ -30,7 +30,7 @@ class Counters:
         if answer is None or answer[0]:
             return None
         # As in Kafka, a coordinator answers reads from memory until it hears that it has been replaced.
-        if answer[1] < at_least and self._coordinator() == node:
+        if answer[1] < at_least and self._coordinator() == node and not self._run.plan.is_reckless:
             detail = f"counter {index} of {self.group} was {at_least}, and broker {node} says {answer[1]}"
             raise Violation("committed offset went back", detail)
         self.acknowledged[index] = max(self.acknowledged[index], answer[1])

@@ -95,12 +95,13 @@ class IdempotentProducer(_Producer):
             while results and results[0] is not None and not results[0].error_code:
                 del results[0], unanswered[0]
                 limit = MAX_IN_FLIGHT
+            # All its batches may have been deleted before this leader copied the log.
+            may_be_forgotten = history.is_trimmed or not history.is_promised
             if not results:
                 await self._run.think(random)
             elif results[0] is None or results[0].error_code in RETRIABLE:
                 await self._client.doubt_leader(history.topic_id, history.index)
-            elif results[0].error_code == errors.OutOfOrderSequenceNumber.code and history.is_trimmed:
-                # All its batches were deleted before this leader copied the log.
+            elif results[0].error_code == errors.OutOfOrderSequenceNumber.code and may_be_forgotten:
                 return
             else:
                 raise Violation("producer refused", f"{history}: {results[0].error_message}")
