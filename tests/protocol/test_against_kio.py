@@ -21,7 +21,7 @@ from klamm.protocol.schema import NO_UUID
 
 MESSAGES_PER_VERSION = 25
 # Newer than kio. The comparison tests check these against Kafka itself.
-UNKNOWN_TO_KIO = {("ApiVersions", 5), ("DeleteGroups", 3)}
+UNKNOWN_TO_KIO = {("ApiVersions", 5), ("DeleteGroups", 3), ("TxnOffsetCommit", 6)}
 SERVED = [(route.api, version) for route in ROUTES.values() for version in route.api.versions]
 KNOWN = [(api, version) for api, version in SERVED if (api.name, version) not in UNKNOWN_TO_KIO]
 EPOCH = datetime.datetime.fromtimestamp(0, datetime.UTC)
@@ -89,7 +89,9 @@ def random_pair(random, their_class, our_class, version):
     our_fields = [field for field in fields_of(our_class) if field.wire.since <= version <= field.wire.until]
     theirs, ours = {}, {}
     for their_field, our_field in zip(dataclasses.fields(their_class), our_fields, strict=True):
-        assert their_field.name.rstrip("_") in (our_field.name, our_field.name.removesuffix("_ms"))
+        # Kafka has lengthened some names since kio was generated.
+        earlier = our_field.name.removesuffix("_ms").removesuffix("_or_member_epoch")
+        assert their_field.name.rstrip("_") in (our_field.name, earlier)
         theirs[their_field.name], ours[our_field.name] = random_field(random, their_field, our_field, version)
     return their_class(**theirs), our_class(**ours)
 

@@ -113,6 +113,7 @@ class Quorum:
             # Kafka looks for overdue transactions every 10 s, which a test would have to wait for.
             "transaction.abort.timed.out.transaction.cleanup.interval.ms": 500,
             "group.initial.rebalance.delay.ms": 0,
+            "group.consumer.assignment.interval.ms": 0,
         }
 
 

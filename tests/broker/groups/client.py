@@ -5,8 +5,10 @@ from contextlib import ExitStack
 
 import msgspec
 
-from klamm.errors import MemberIdRequired
+from klamm.errors import MemberIdRequired, UnstableOffsetCommit
 from klamm.protocol.messages import (
+    consumer_group_describe,
+    consumer_group_heartbeat,
     delete_groups,
     describe_groups,
     find_coordinator,
@@ -18,11 +20,13 @@ from klamm.protocol.messages import (
     offset_delete,
     offset_fetch,
     sync_group,
+    txn_offset_commit,
 )
 from tests.broker.groups.scenario import subscription
 from tests.support.waiting import wait_until
 from tests.support.wire import Wire, named
 
+UNSTABLE = "unstable"
 RANDOM_PART = re.compile(r"-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
 
 
@@ -66,6 +70,9 @@ class Group(ExitStack):
     def member(self, name, **options):
         return Member(self, name, **options)
 
+    def consumer(self, name, *topics, **fields):
+        return Consumer(self, name, topics, **fields)
+
     def settle(self, *names, static=False, **options):
         """Members of a stable group that the first leads. Each one's assignment is its name."""
         members = [
@@ -95,6 +102,11 @@ class Group(ExitStack):
         request = describe_groups.DescribeGroupsRequest([self.id, *others], operations)
         return self.call(describe_groups, request).groups[0]
 
+    def describe_consumers(self, *others, operations=False):
+        request = consumer_group_describe.ConsumerGroupDescribeRequest([self.id, *others], operations)
+        groups = self.call(consumer_group_describe, request).groups
+        return next(group for group in groups if group.group_id == self.id)
+
     def listed(self, states=(), types=()):
         request = list_groups.ListGroupsRequest(list(states), list(types))
         response = self.wire.call(list_groups.API, self.version(list_groups), request)
@@ -122,10 +134,28 @@ class Group(ExitStack):
         )
         return [partition.error_code for topic in response.topics for partition in topic.partitions]
 
-    def fetch(self, partitions=None):
-        """`partitions` maps topic names or ids to lists. Returns the offsets."""
+    def commit_in_transaction(self, producer, offsets, *, metadata="", **fields):
+        """Like `commit`, by a RawProducer."""
+        topics = [
+            txn_offset_commit.TxnOffsetCommitRequestTopic(
+                *named(topic),
+                [
+                    txn_offset_commit.TxnOffsetCommitRequestPartition(*item, 3, metadata)
+                    for item in each.items()
+                ],
+            )
+            for topic, each in offsets.items()
+        ]
+        request = txn_offset_commit.TxnOffsetCommitRequest(
+            producer.transactional_id, self.id, producer.id, producer.epoch, topics=topics, **fields
+        )
+        response = self.call(txn_offset_commit, request)
+        return [partition.error_code for topic in response.topics for partition in topic.partitions]
+
+    def fetch(self, partitions=None, *, stable=False):
+        """`partitions` maps topic names or ids to lists. Returns the offsets, or UNSTABLE."""
         request = offset_fetch.OffsetFetchRequest(
-            self.id, None, [offset_fetch.OffsetFetchRequestGroup(self.id, topics=None)]
+            self.id, None, [offset_fetch.OffsetFetchRequestGroup(self.id, topics=None)], stable
         )
         if partitions is not None:
             asked = [(*named(topic), indexes) for topic, indexes in partitions.items()]
@@ -136,7 +166,11 @@ class Group(ExitStack):
         response = self.call(offset_fetch, request)
         group = response.groups[0] if response.groups else response
         assert group.error_code == 0
-        return [partition.committed_offset for topic in group.topics for partition in topic.partitions]
+        return [
+            UNSTABLE if partition.error_code == UnstableOffsetCommit.code else partition.committed_offset
+            for topic in group.topics
+            for partition in topic.partitions
+        ]
 
     def delete_offsets(self, partitions):
         topics = [
@@ -225,6 +259,49 @@ class Member:
 
     def _send(self, module, request):
         self.wire.send(module.API, self.group.version(module), request)
+
+
+class Consumer:
+    """A member under the consumer protocol. It asks for range, whose result is the same on any broker."""
+
+    def __init__(self, group, name, topics, **fields):
+        self.group = group
+        self.id = name
+        self.epoch = 0
+        self.assignment = []
+        defaults = {
+            "rebalance_timeout_ms": 30_000,
+            "subscribed_topic_names": list(topics),
+            "server_assignor": "range",
+        }
+        self.fields = defaults | fields
+
+    @property
+    def partitions(self):
+        return sorted(index for topic in self.assignment for index in topic.partitions)
+
+    def beat(self, **fields):
+        """A heartbeat that says only what it is given. Returns the error code."""
+        who = {"group_id": self.group.id, "member_id": self.id, "member_epoch": self.epoch}
+        request = consumer_group_heartbeat.ConsumerGroupHeartbeatRequest(**who | fields)
+        response = self.group.call(consumer_group_heartbeat, request)
+        if response.error_code == 0:
+            self.epoch = response.member_epoch
+            if response.assignment is not None:
+                self.assignment = response.assignment.topic_partitions
+        return response.error_code
+
+    def report(self, **fields):
+        """A heartbeat that says everything, from a member that has done as it was told."""
+        return self.beat(**self.fields | {"topic_partitions": self.assignment} | fields)
+
+    def join(self):
+        assert self.report(member_epoch=0, topic_partitions=[]) == 0
+        return self
+
+    def commit(self, offsets, epoch=None):
+        epoch = self.epoch if epoch is None else epoch
+        return self.group.commit(offsets, generation_id_or_member_epoch=epoch, member_id=self.id)
 
 
 def agree(both, group_id, script, versions=None):

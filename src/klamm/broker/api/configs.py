@@ -64,7 +64,7 @@ def _describe(broker: Services, resource: DescribeConfigsResource) -> list[confi
         check_name(name)
         return configs.describe_topic(broker.config, image, image.topic(name))
     if resource.resource_type == GROUP:
-        # Kafka's settings for a group are all for protocols newer than the classic one.
+        # All groups have the broker's settings. None has its own.
         return []
     if _broker_name(broker, resource.resource_type, name) == ALL_BROKERS:
         return configs.describe_all_brokers(image)

@@ -27,6 +27,7 @@ from klamm.broker.api.init_producer_id import handle_init_producer_id
 from klamm.broker.api.list_offsets import handle_list_offsets, handle_offset_for_leader_epoch
 from klamm.broker.api.log_dirs import handle_describe_log_dirs
 from klamm.broker.api.produce import handle_produce
+from klamm.broker.api.txn_offset_commit import handle_txn_offset_commit
 from klamm.protocol.messages import (
     add_offsets_to_txn,
     add_partitions_to_txn,
@@ -67,6 +68,7 @@ from klamm.protocol.messages import (
     offset_for_leader_epoch,
     produce,
     sync_group,
+    txn_offset_commit,
     unregister_broker,
     write_txn_markers,
 )
@@ -96,6 +98,7 @@ _ROUTES: Final = [
     _route(init_producer_id.API, handle_init_producer_id),
     _route(add_partitions_to_txn.API, transactions.handle_add_partitions_to_txn),
     _route(add_offsets_to_txn.API, transactions.handle_add_offsets_to_txn),
+    _route(txn_offset_commit.API, handle_txn_offset_commit),
     _route(end_txn.API, transactions.handle_end_txn),
     _route(write_txn_markers.API, transactions.handle_write_txn_markers),
     _route(describe_transactions.API, transaction_admin.handle_describe_transactions),
