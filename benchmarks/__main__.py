@@ -1,4 +1,4 @@
-"""Measures Klamm beside Apache Kafka. A run of all workloads rewrites the figures in docs/performance.md."""
+"""Measures Klamm beside its peers, and rewrites the figures in docs/performance.md."""
 
 import argparse
 import sys
@@ -12,6 +12,7 @@ from benchmarks.workloads import WORKLOADS
 from tests.support.programs import MissingProgram
 
 REPOSITORY = Path(__file__).parent.parent
+GROUPS = list(dict.fromkeys(workload.group for workload in WORKLOADS.values()))
 
 
 def positive(kind):
@@ -30,8 +31,9 @@ def parse_arguments():
         "make bench ARGS=", description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     add = parser.add_argument
+    add("--table", nargs="+", choices=GROUPS, help="measure and rewrite only these tables")
     add("--only", nargs="+", choices=WORKLOADS, help="run these workloads, and only print")
-    add("--control", action="store_true", help="put a second Kafka in Klamm's place, and only print")
+    add("--control", action="store_true", help="put a second peer in Klamm's place, and only print")
     add("--rounds", type=positive(int), default=usual.rounds, help="measurements of each broker")
     add("--seconds", type=positive(float), default=usual.seconds, help="length of one measurement")
     add(
@@ -46,14 +48,32 @@ def main():
     arguments = parse_arguments()
     plan = Plan(arguments.rounds, arguments.seconds, arguments.warm_up)
     arguments.directory.mkdir(parents=True, exist_ok=True)
+    for group in arguments.table or GROUPS:
+        workloads = [
+            workload
+            for name, workload in WORKLOADS.items()
+            if workload.group == group and name in (arguments.only or WORKLOADS)
+        ]
+        if workloads:
+            comparisons = [measure(workload, plan, arguments) for workload in workloads]
+            text = report.render(group, comparisons, plan, with_targets=not arguments.control)
+            print(text, flush=True)
+            if not (arguments.only or arguments.control):
+                report.publish({group: text}, GROUPS, REPOSITORY / "docs" / "performance.md")
+
+
+def measure(workload, plan, arguments):
     with tempfile.TemporaryDirectory(prefix="bench-", dir=arguments.directory.resolve()) as directory:
-        ours = Kafka(directory, "Kafka again") if arguments.control else Klamm(directory)
-        contenders = ours, Kafka(directory)
-        comparisons = [compare(WORKLOADS[name], contenders, plan) for name in arguments.only or WORKLOADS]
-    text = report.render(comparisons, contenders, plan, with_targets=not arguments.control)
-    print(text)
-    if not (arguments.only or arguments.control):
-        report.publish(text, REPOSITORY / "docs" / "performance.md")
+
+        def contenders():
+            return (
+                workload.contenders(directory)
+                if workload.contenders
+                else (Klamm(directory), Kafka(directory))
+            )
+
+        ours, theirs = contenders()
+        return compare(workload, (contenders()[1] if arguments.control else ours, theirs), plan)
 
 
 try:

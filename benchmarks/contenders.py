@@ -2,21 +2,24 @@
 
 import tempfile
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import psutil
 
 from klamm.protocol.codec import COMPILED
-from tests.support.kafka import KAFKA_VERSION, STOCK_FLAGS, KafkaServer
+from tests.support.clusters import ExternalCluster
+from tests.support.kafka import KAFKA_VERSION, STOCK_FLAGS, KafkaServer, kafka_cluster
 from tests.support.programs import require_program, run
 from tests.support.server import KlammServer
+from tests.support.stores import EtcdCluster
 
 
 class Contender:
     """A kind of broker. A subclass has `new_server`, `describe` and `has_jit`."""
 
-    def __init__(self, directory, name=None):
+    def __init__(self, directory):
         self.directory = directory
-        self.name = name or type(self).__name__
+        self.name = type(self).__name__
 
     @contextmanager
     def installed(self, config=None):
@@ -39,6 +42,16 @@ class Klamm(Contender):
     def new_server(self, directory, config):
         return KlammServer(directory, config=config)
 
+    @contextmanager
+    def cluster(self, config=None):
+        """Yield three running brokers, in the order of their ids."""
+        with (
+            tempfile.TemporaryDirectory(dir=self.directory) as directory,
+            EtcdCluster(Path(directory, "etcd")) as store,
+            ExternalCluster(Path(directory), store, config=config) as cluster,
+        ):
+            yield list(cluster.servers.values())
+
     def describe(self):
         return "Klamm, compiled" if COMPILED else "Klamm, NOT compiled"
 
@@ -46,10 +59,19 @@ class Klamm(Contender):
 class Kafka(Contender):
     has_jit = True
 
+    # Kafka keeps a deleted topic's files for a minute, in which the rounds would fill the disk.
+    PROMPT_DELETION = {"log.segment.delete.delay.ms": 500, "log.initial.task.delay.ms": 500}
+
     def new_server(self, directory, config):
-        # Kafka keeps a deleted topic's files for a minute, in which the rounds would fill the disk.
-        prompt_deletion = {"log.segment.delete.delay.ms": 500, "log.initial.task.delay.ms": 500}
-        return KafkaServer(directory, {**prompt_deletion, **config}, flags=STOCK_FLAGS)
+        return KafkaServer(directory, self.PROMPT_DELETION | config, flags=STOCK_FLAGS)
+
+    @contextmanager
+    def cluster(self, config=None):
+        with (
+            tempfile.TemporaryDirectory(dir=self.directory) as directory,
+            kafka_cluster(directory, 3, self.PROMPT_DELETION | (config or {}), flags=STOCK_FLAGS) as servers,
+        ):
+            yield servers
 
     def describe(self):
         java = run(require_program("java"), "--version").stdout.splitlines()[0]

@@ -23,6 +23,7 @@ class Plan(NamedTuple):
 class Sample(NamedTuple):
     value: float  # In the workload's `unit`.
     cpu: float  # In its `cpu_unit`.
+    aside: float = 0  # What its `aside` names.
 
 
 class Workload(NamedTuple):
@@ -32,9 +33,14 @@ class Workload(NamedTuple):
     session: Callable
     unit: str
     cpu_unit: str
-    target: float  # How many times better than Kafka we mean to be.
+    target: float | None  # How many times better than the peer we mean to be.
     less_is_better: bool = False
     warms_up: bool = True  # False if every measurement launches a new broker.
+    group: str = "One broker"  # The table that it is a row of.
+    # From a directory to ours and theirs, if they are not simply Klamm and Kafka.
+    contenders: Callable | None = None
+    most_rounds: int = 1000  # For a measurement that takes long, however short a round is meant to be.
+    aside: str = ""  # A second figure that is needed to judge the first.
 
     def advantage(self, ours, theirs):
         return theirs / ours if self.less_is_better else ours / theirs
@@ -42,6 +48,7 @@ class Workload(NamedTuple):
 
 class Comparison(NamedTuple):
     workload: Workload
+    contenders: tuple
     ours: list[Sample]
     theirs: list[Sample]
 
@@ -77,11 +84,11 @@ def compare(workload, contenders, plan):
             if contender.has_jit and workload.warms_up and plan.warm_up > 0:
                 warm_up(lambda each=contender: take(each, "warming").value, workload, plan)
             take(contender, "not counted")
-        for number in range(plan.rounds):
+        for number in range(min(plan.rounds, workload.most_rounds)):
             # Whoever goes second may inherit dirty pages or a warm cache, so they take turns at that too.
             for contender in reversed(contenders) if number % 2 else contenders:
                 samples[contender].append(take(contender, f"round {number + 1}"))
-    return Comparison(workload, *samples.values())
+    return Comparison(workload, contenders, *samples.values())
 
 
 def warm_up(measure, workload, plan):

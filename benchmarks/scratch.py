@@ -11,12 +11,15 @@ MIB = 1024 * 1024
 
 
 @contextmanager
-def scratch_topic(server):
-    topic = create_topic(server, f"bench-{uuid.uuid4().hex[:8]}")
+def scratch_topic(server, partitions=1, config=None, *, replicas=None, others=()):
+    """With `replicas`, it has one partition on those nodes, whose servers are `server` and `others`."""
+    topic = f"bench-{uuid.uuid4().hex[:8]}"
+    create_topic(server, topic, partitions, config, replicas=replicas)
     yield topic
     admin = admin_client(server)
     admin.delete_topics([topic])[topic].result(TIMEOUT)
-    wait_until(lambda: not any(server.data_dir.glob(f"{topic}-*")), "the topic's files to go", timeout=120)
+    for directory in (each.data_dir for each in (server, *others)):
+        wait_until(lambda d=directory: not any(d.glob(f"{topic}-*")), "the topic's files to go", timeout=120)
 
 
 def touch_pages(directory, size):

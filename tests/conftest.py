@@ -48,7 +48,9 @@ def fail_if_skipped(report, config):
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory):
     """One Apache Kafka for the whole pytest process."""
-    with KafkaServer(tmp_path_factory.mktemp("kafka")) as server:
+    # It looks for overdue transactions every 10 s, which a test would have to wait for.
+    config = {"transaction.abort.timed.out.transaction.cleanup.interval.ms": 500}
+    with KafkaServer(tmp_path_factory.mktemp("kafka"), config) as server:
         yield server
 
 

@@ -1,6 +1,15 @@
 """The workloads by name, in the order of the table. To add one, write its module and list it here."""
 
-from benchmarks.workloads import fetch, idle_memory, launch, produce
+from benchmarks.workloads import (
+    compaction,
+    failover,
+    fetch,
+    idle_memory,
+    launch,
+    produce,
+    replicated,
+    transactions,
+)
 
 WORKLOADS = {
     "produce-single": produce.SINGLE_RECORDS,
@@ -8,4 +17,10 @@ WORKLOADS = {
     "fetch": fetch.FROM_PAGE_CACHE,
     "launch": launch.TO_FIRST_RECORD,
     "idle-memory": idle_memory.RESIDENT,
+    "replicated": replicated.ALL_REPLICAS,
+    "failover": failover.AT_DEFAULTS,
+    "failover-equal": failover.AT_EQUAL_TIMEOUTS,
+    "transactions": transactions.KIP_890,
+    "transactions-stock": transactions.STOCK_CLIENT,
+    "compaction": compaction.PRODUCE_LATENCY,
 }

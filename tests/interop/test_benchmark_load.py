@@ -4,14 +4,19 @@ import pytest
 
 from benchmarks import load, wire
 from benchmarks.contenders import Klamm
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import WORKLOADS, compaction, replicated
+from benchmarks.workloads import produce as produce_workload
 from tests.support.topics import create_topic, numbered_records, produce
 
 BATCH = wire.record_batch(100, 1000)
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
-def test_each_workload_yields_a_figure(name, tmp_path):
+@pytest.mark.parametrize("name", [name for name in WORKLOADS if WORKLOADS[name].contenders is None])
+def test_each_workload_yields_a_figure(name, tmp_path, monkeypatch):
+    for module in (produce_workload, replicated):
+        monkeypatch.setattr(module, "touch_pages", lambda *_: None)
+    monkeypatch.setattr(compaction, "KEYS", 20_000)
+    monkeypatch.setattr(compaction, "SEGMENT_BYTES", 1 << 20)
     with WORKLOADS[name].session(Klamm(tmp_path), 0.05) as measure:
         assert measure().value > 0
 

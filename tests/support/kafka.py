@@ -110,8 +110,6 @@ class Quorum:
             "transaction.state.log.min.isr": min(2, self.size),
             "share.coordinator.state.topic.replication.factor": min(3, self.size),
             "share.coordinator.state.topic.min.isr": min(2, self.size),
-            # Kafka looks for overdue transactions every 10 s, which a test would have to wait for.
-            "transaction.abort.timed.out.transaction.cleanup.interval.ms": 500,
             "group.initial.rebalance.delay.ms": 0,
             "group.consumer.assignment.interval.ms": 0,
         }

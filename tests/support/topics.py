@@ -59,13 +59,16 @@ def new_consumer(broker, group, config=None):
     return Consumer(client_config(broker, {"group.id": group, **defaults, **(config or {})}))
 
 
-def create_topic(broker, name, partitions=1, config=None, *, replication_factor=1):
+def create_topic(broker, name, partitions=1, config=None, *, replication_factor=1, replicas=None):
     """Create a topic, and wait until its partitions are served: Kafka answers a moment before that."""
     admin = admin_client(broker)
     settings = {key: str(value) for key, value in (config or {}).items()}
-    admin.create_topics([NewTopic(name, partitions, replication_factor, config=settings)])[name].result(
-        TIMEOUT
+    placement = (
+        {"replica_assignment": [replicas] * partitions}
+        if replicas
+        else {"replication_factor": replication_factor}
     )
+    admin.create_topics([NewTopic(name, partitions, config=settings, **placement)])[name].result(TIMEOUT)
     wait_until(lambda: name in admin.list_topics(timeout=TIMEOUT).topics, f"topic {name} to appear")
     offset_ranges(broker, name)
     return name

@@ -1,0 +1,64 @@
+"""Produce throughput when three brokers must each have every batch."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+
+from benchmarks import load, wire
+from benchmarks.rounds import Sample, Stopwatch, Workload
+from benchmarks.scratch import MIB, scratch_topic, touch_pages
+
+BATCH = wire.record_batch(100, 16 * 1024)
+IN_FLIGHT = 5
+PLACEMENTS = [[1, 2, 3], [2, 3, 1], [3, 1, 2]] * 2
+# Before replication. As with one broker, a round ends early at this size.
+MOST_BYTES = 600 * MIB
+SAFE = {"min.insync.replicas": 2}
+
+
+@contextmanager
+def session(contender, seconds):
+    def new_producer(stack, replicas):
+        leader, *others = (servers[node - 1] for node in replicas)
+        topic = stack.enter_context(scratch_topic(leader, config=SAFE, replicas=replicas, others=others))
+        return topic, load.Producer(stack.enter_context(wire.Connection(leader)), topic, BATCH)
+
+    def run(producer):
+        share = MOST_BYTES // len(BATCH) // len(PLACEMENTS)
+        return producer.run(in_flight=IN_FLIGHT, seconds=seconds, most_requests=share)
+
+    def measure():
+        with ExitStack() as stack, ThreadPoolExecutor(len(PLACEMENTS)) as threads:
+            producers = dict(new_producer(stack, replicas) for replicas in PLACEMENTS)
+            touch_pages(contender.directory, 3 * MOST_BYTES + 200 * MIB)
+            with Stopwatch(*servers) as watch:
+                written = sum(threads.map(run, producers.values())) * len(BATCH)
+            for topic, producer in producers.items():
+                batches = producer.check_answers()
+                load.read_back(producer.connection, topic, BATCH, batches)
+                check_copies(servers, topic, batches * len(BATCH))
+        return Sample(written / 1e6 / watch.seconds, watch.cpu * 1e3 / (written / 1e9))
+
+    with contender.cluster() as servers:
+        yield measure
+
+
+def check_copies(servers, topic, size):
+    sizes = [
+        sum(file.stat().st_size for file in server.data_dir.glob(f"{topic}-0/*.log")) for server in servers
+    ]
+    if sizes != [size] * len(servers):
+        raise wire.WrongAnswer(f"{size} bytes were acknowledged, but the replicas hold {sizes}")
+
+
+ALL_REPLICAS = Workload(
+    title="Produce to three replicas",
+    method=f"{len(PLACEMENTS)} connections with {IN_FLIGHT} requests in flight each write 16 KiB batches of "
+    "100 B records to a partition of their own, with `acks=all` and `min.insync.replicas=2`. Each broker "
+    "leads a third of them. Klamm's metadata is in one etcd, whose CPU is not counted; each Kafka node is a "
+    "controller too.",
+    session=session,
+    unit="MB/s",
+    cpu_unit="ms/GB",
+    target=1.2,
+    group="Three brokers",
+)
