@@ -8,8 +8,8 @@ from tests.interop.clients.member import HEARTBEAT_MS, poll_until, poll_until_ba
 from tests.support.topics import committed_offsets, create_topic, numbered_records, produce
 
 
-def assert_each_reads_its_own_partitions(broker, topic, members, partitions):
-    records = [record for p in range(partitions) for record in numbered_records(3, partition=p)]
+def assert_each_reads_its_own_partitions(broker, topic, members, partitions, start=0):
+    records = [record for p in range(partitions) for record in numbered_records(3, partition=p, start=start)]
     produce(broker, topic, records)
     poll_until(members, lambda: sum(len(member.records) for member in members) >= len(records), "all records")
     for member in members:

@@ -198,7 +198,8 @@ class Reader:
             at = self.skip(16)
             return self.data[at : at + 16]
         if step.plan is not None:
-            if nullable and read_i8(self.data, self.skip(1)) < 0:
+            # A null struct is marked by -1, but by 0 in a tagged field.
+            if nullable and read_i8(self.data, self.skip(1)) < (0 if step.tag < 0 else 1):
                 return None
             return self.struct(step.plan)
 

@@ -1,5 +1,7 @@
 """A ledger with one group, "g", of either protocol: a list is its log, and time moves when a test says so."""
 
+from itertools import groupby
+
 from klamm.broker.config.broker import BrokerConfig
 from klamm.broker.groups.consumer.classic_members import read_assignment
 from klamm.broker.groups.consumer.group import ConsumerGroup, Heartbeat
@@ -30,7 +32,8 @@ def compacted(log, random):
 
 def listed(partitions):
     """Tests write a partition as "a0", and the classic protocol by topic name and index."""
-    return [TopicPartition(each[:-1], [int(each[-1])]) for each in sorted(partitions)]
+    topics = groupby(sorted(partitions), key=lambda each: each[:-1])
+    return [TopicPartition(name, [int(each[-1]) for each in found]) for name, found in topics]
 
 
 def classic_subscription(topics="a", owned=()):

@@ -19,6 +19,7 @@ import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
 import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.consumer.SubscriptionPattern;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.clients.producer.RecordMetadata;
@@ -104,7 +105,11 @@ public class JavaClient {
 
         Member(JsonNode order) {
             consumer = newConsumer(order);
-            consumer.subscribe(List.of(order.get("topic").asText()), this);
+            if (order.hasNonNull("pattern")) {
+                consumer.subscribe(new SubscriptionPattern(order.get("pattern").asText()), this);
+            } else {
+                consumer.subscribe(List.of(order.get("topic").asText()), this);
+            }
         }
 
         List<Object> poll(Duration timeout) {

@@ -32,6 +32,10 @@ class ConfluentClient:
         }
         return ConfluentMember(topics.new_consumer(self.broker, group, config), topic)
 
+    def join_consumer_group(self, group, *, topic=None, pattern=None, instance_id=None):
+        config = {"group.protocol": "consumer", "group.instance.id": instance_id}
+        return ConfluentMember(topics.new_consumer(self.broker, group, config), topic or f"^{pattern}")
+
 
 class ConfluentMember(Member):
     def __init__(self, consumer, topic):

@@ -54,18 +54,27 @@ class JavaClient:
     def join(self, topic, group, *, cooperative, instance_id):
         assignor = "CooperativeStickyAssignor" if cooperative else "RangeAssignor"
         config = {
-            **self.config,
-            "group.id": group,
-            "group.instance.id": instance_id,
+            **self._consumer_config(group, instance_id),
             "group.protocol": "classic",
             "partition.assignment.strategy": f"org.apache.kafka.clients.consumer.{assignor}",
             "heartbeat.interval.ms": HEARTBEAT_MS,
             "session.timeout.ms": SESSION_MS,
+        }
+        return JavaMember(self.call, self.call("join", config=config, topic=topic))
+
+    def join_consumer_group(self, group, *, topic=None, pattern=None, instance_id=None):
+        config = {**self._consumer_config(group, instance_id), "group.protocol": "consumer"}
+        return JavaMember(self.call, self.call("join", config=config, topic=topic, pattern=pattern))
+
+    def _consumer_config(self, group, instance_id):
+        return {
+            **self.config,
+            "group.id": group,
+            "group.instance.id": instance_id,
             "fetch.max.wait.ms": POLL_MS,
             "enable.auto.commit": False,
             "auto.offset.reset": "earliest",
         }
-        return JavaMember(self.call, self.call("join", config=config, topic=topic))
 
 
 class JavaMember(Member):
