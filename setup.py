@@ -16,6 +16,7 @@ COMPILED_MODULES = [
     "src/klamm/protocol/frames.py",
     "src/klamm/protocol/payload.py",
     "src/klamm/records/build.py",
+    "src/klamm/records/compact.py",
     "src/klamm/records/header.py",
     "src/klamm/records/read.py",
     "src/klamm/records/validate.py",

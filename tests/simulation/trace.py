@@ -7,7 +7,12 @@ from collections import Counter
 from tests.simulation.scheduler import Violation
 
 # Events that only a broker's log tells of, by a part of their message.
-_LOGGED_EVENTS = {"Truncating": "truncation", "starts over": "follower starting over"}
+_LOGGED_EVENTS = {
+    "Truncating": "truncation",
+    "starts over": "follower starting over",
+    "Compacted": "cleaning",
+    "is rebuilt": "rebuild",
+}
 
 
 class Trace(logging.Handler):

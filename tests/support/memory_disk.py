@@ -14,6 +14,8 @@ import posixpath
 from collections import Counter
 from random import Random
 
+from klamm.errors import KlammError
+
 SECTOR = 512
 
 
@@ -331,7 +333,7 @@ class MemoryDisk:
             self._is_in_run = True
             try:
                 later(deliver, future.set_result, work())
-            except OSError as error:
+            except (OSError, KlammError) as error:
                 later(deliver, future.set_exception, error)
             except Crashed:
                 future.cancel()

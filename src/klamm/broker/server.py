@@ -12,6 +12,7 @@ from klamm.broker.controller.controller import Controller
 from klamm.broker.controller.lifecycle import Lifecycle
 from klamm.broker.groups.coordinator import GroupCoordinator
 from klamm.broker.host import Host
+from klamm.broker.log.cleaner.cleaner import Cleaner
 from klamm.broker.log.directory import DataDirectory
 from klamm.broker.log.manager import LogManager
 from klamm.broker.metadata.image import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
@@ -134,6 +135,9 @@ class Broker:
             config.log_retention_check_interval_ms,
             partial(upkeep.apply_retention, replicas, self._host.clock),
         )
+        if config.log_cleaner_enable:
+            cleaner = Cleaner(config, self._host.clock)
+            self._every(max(config.log_cleaner_backoff_ms, 1), partial(upkeep.compact, replicas, cleaner))
         self._every(config.replica_lag_time_max_ms / 2, partial(upkeep.drop_lagging_followers, replicas))
         self._every(config.broker_session_timeout_ms / 3, partial(upkeep.release_if_cut_off, replicas))
         self._every(

@@ -72,6 +72,13 @@ def build_batch(
     return seal(header, compress(codec, out.getvalue()))
 
 
+def write_record(out: BytesWriter, cursor: Cursor, timestamp_delta: i64, offset_delta: i64) -> None:
+    """Write the record that the cursor last stepped over, with other deltas."""
+    body = _start_record(timestamp_delta, offset_delta)
+    body.write(cursor.data[cursor.fields_at : cursor.at])
+    _write_field(out, body.getvalue())
+
+
 def renumber(cursor: Cursor) -> bytes:
     """The cursor's records, with offset deltas that count up from 0."""
     out = BytesWriter()
@@ -79,8 +86,6 @@ def renumber(cursor: Cursor) -> bytes:
     index: i64 = 0
     while cursor.at < cursor.end:
         cursor.advance()
-        body = _start_record(cursor.timestamp_delta, index)
-        body.write(cursor.data[cursor.fields_at : cursor.at])
-        _write_field(out, body.getvalue())
+        write_record(out, cursor, cursor.timestamp_delta, index)
         index += 1
     return out.getvalue()

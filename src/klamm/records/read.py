@@ -31,6 +31,8 @@ class Cursor:
         self.offset_delta: i64 = 0
         self.fields_at: i64 = 0
         self.key_size: i64 = 0
+        self.key_end: i64 = 0
+        self.value_size: i64 = 0
 
     def varint(self) -> i64:
         # The sign is split off first, so that 64 bits never overflow, compiled or not.
@@ -69,7 +71,8 @@ class Cursor:
         self.offset_delta = self.varint()
         self.fields_at = self.at
         self.key_size = self._skip_field()
-        self._skip_field()
+        self.key_end = self.at
+        self.value_size = self._skip_field()
         headers = self.varint()
         if headers < 0:
             raise InvalidRecord("A record has a negative number of headers.")
@@ -80,6 +83,9 @@ class Cursor:
             headers -= 1
         if self.at - start != self.size:
             raise InvalidRecord(f"A record declares {self.size:,} bytes, but has {self.at - start:,}.")
+
+    def key(self) -> bytes:
+        return self.data[self.key_end - self.key_size : self.key_end]
 
     def field(self) -> bytes | None:
         size = self._skip_field()

@@ -36,6 +36,7 @@ class History:
         # Every batch since the log last restarted, also those that retention has removed.
         self.batches = []
         self.epoch = 0
+        self.gaps = random.choice([[0], [0], [0, 0, 0, 3]])
         # Offsets below these must survive a crash, and a power cut.
         self.acknowledged = self.synced = 0
         # The start may be found anywhere between these.
@@ -83,7 +84,7 @@ class History:
     async def replicate(self):
         first, offset = len(self.batches), self.log.end_offset
         for _ in range(self.random.randint(1, 4)):
-            offset += self.random.choice([0, 0, 0, 3])
+            offset += self.random.choice(self.gaps)
             self.batches.append(b"".join(self.new_batch().buffers(offset, self.epoch)))
             offset = end_of(self.batches[-1])
         self.rig.replicate(b"".join(self.batches[first:]), max_epoch=self.epoch)
@@ -115,8 +116,10 @@ class History:
         self.epoch += 1
 
     async def truncate(self):
+        # A gap is compaction's work, so what lies before it is committed.
+        committed = self.log.contents.compaction.purged_offset
         offset = self.random.randint(
-            max(self.log.start_offset, self.log.end_offset - 30), self.log.end_offset
+            max(self.log.start_offset, committed, self.log.end_offset - 30), self.log.end_offset
         )
         self.epoch += 1
         self.earlier.append(self.batches)

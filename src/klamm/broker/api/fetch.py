@@ -17,6 +17,7 @@ from klamm.protocol.messages.fetch import (
     LeaderIdAndEpoch,
     NodeEndpoint,
     PartitionData,
+    SnapshotId,
 )
 
 STORAGE_ERROR_SINCE: Final = 6
@@ -122,6 +123,8 @@ def _response(
             ]
         if result.diverging_epoch is not None:
             data.diverging_epoch = EpochEndOffset(*result.diverging_epoch)
+        if result.snapshot is not None:
+            data.snapshot_id = SnapshotId(*result.snapshot)
         if result.error_code:
             _explain(broker, version, response, entry.topic, data)
         partitions.append(data)

@@ -1,5 +1,6 @@
 """Every setting of a broker: its own, declared here, and the defaults that it gives to topics."""
 
+import sys
 from collections.abc import Mapping
 from typing import Annotated, Any, Final
 
@@ -12,6 +13,7 @@ from klamm.broker.config.values import (
     BOOLEAN,
     INT32_MAX,
     INT64_MAX,
+    RATE,
     TEXT,
     int16,
     int32,
@@ -55,6 +57,11 @@ class BrokerConfig(Struct, frozen=True, kw_only=True):
     log_retention_check_interval_ms: Annotated[int, int64(1)] = 5 * MINUTE_MS
     log_flush_offset_checkpoint_interval_ms: Annotated[int, int32(1)] = MINUTE_MS
     producer_id_expiration_ms: Annotated[int, int32(1)] = DAY_MS
+
+    log_cleaner_enable: Annotated[bool, BOOLEAN] = True
+    log_cleaner_backoff_ms: Annotated[int, int64(0)] = 15_000
+    log_cleaner_dedupe_buffer_size: Annotated[int, int64(1)] = 128 * MIB
+    log_cleaner_io_max_bytes_per_second: Annotated[float, RATE] = sys.float_info.max
 
     # A third of Kafka's. It is how long a dead leader's partitions wait for another.
     broker_session_timeout_ms: Annotated[int, int32(100)] = 3000

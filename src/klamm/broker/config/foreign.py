@@ -78,8 +78,7 @@ _KAFKA_4 = """
     initial.broker.registration.timeout.ms inter.broker.listener.name
     internal.metadata.delete.delay.millis internal.metadata.log.segment.bytes
     internal.metadata.max.batch.size.in.bytes kafka.metrics.polling.interval.secs kafka.metrics.reporters
-    log.cleaner.backoff.ms log.cleaner.dedupe.buffer.size log.cleaner.enable
-    log.cleaner.io.buffer.load.factor log.cleaner.io.buffer.size log.cleaner.io.max.bytes.per.second
+    log.cleaner.io.buffer.load.factor log.cleaner.io.buffer.size
     log.cleaner.threads log.dir.failure.timeout.ms log.flush.start.offset.checkpoint.interval.ms
     log.initial.task.delay.ms max.connection.creation.rate max.connections max.connections.per.ip
     max.connections.per.ip.overrides metadata.log.dir metadata.log.max.record.bytes.between.snapshots

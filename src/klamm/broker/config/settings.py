@@ -25,8 +25,6 @@ class Caveat(NamedTuple):
     """What users must be told about a setting that does less here than in Kafka."""
 
     text: str
-    # If given, it only concerns lists that hold this item.
-    item: str | None = None
 
 
 NO_EFFECT: Final = Caveat("It has no effect in Klamm yet.")
@@ -52,7 +50,7 @@ class Setting(Struct, frozen=True):
 
     def warning(self, text: str) -> str | None:
         """What to log when the setting is given this value."""
-        if self.caveat is None or (self.caveat.item and self.caveat.item not in text):
+        if self.caveat is None:
             return None
         return f"{self.name} is set to {text!r}. {self.caveat.text}"
 

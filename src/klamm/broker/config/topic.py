@@ -4,7 +4,7 @@ from typing import Annotated, Final
 
 from msgspec import Struct
 
-from klamm.broker.config.settings import NO_EFFECT, Caveat, Inherits, declared_by
+from klamm.broker.config.settings import NO_EFFECT, Inherits, declared_by
 from klamm.broker.config.values import BOOLEAN, INT32_MAX, INT64_MAX, RATIO, int32, int64, list_of, one_of
 from klamm.errors import InvalidConfig
 
@@ -18,7 +18,6 @@ LARGEST_MESSAGE: Final = INT32_MAX - 8
 _POLICIES = list_of("compact, delete, both or empty", r"(compact|delete)(,compact|,delete)?")
 _REPLICAS = list_of("* or a list of PARTITION:BROKER", r"\*|([0-9]+:[0-9]+)?(,([0-9]+:[0-9]+)?)*")
 _CODECS = one_of("producer", "uncompressed", "gzip", "snappy", "lz4", "zstd")
-_NO_COMPACTION = Caveat("Klamm does not compact yet: such a topic needs keys, but keeps them all.", "compact")
 
 
 class TopicConfig(Struct, frozen=True, kw_only=True):
@@ -40,9 +39,7 @@ class TopicConfig(Struct, frozen=True, kw_only=True):
         int, int64(0), Inherits("log.flush.interval.ms"), Inherits("log.flush.scheduler.interval.ms")
     ] = INT64_MAX
 
-    cleanup_policy: Annotated[tuple[str, ...], _POLICIES, Inherits("log.cleanup.policy"), _NO_COMPACTION] = (
-        "delete",
-    )
+    cleanup_policy: Annotated[tuple[str, ...], _POLICIES, Inherits("log.cleanup.policy")] = ("delete",)
     # For both kinds of retention, a negative value means no limit.
     retention_bytes: Annotated[int, int64(), Inherits("log.retention.bytes")] = -1
     retention_ms: Annotated[
@@ -78,18 +75,10 @@ class TopicConfig(Struct, frozen=True, kw_only=True):
     leader_replication_throttled_replicas: Annotated[tuple[str, ...], _REPLICAS] = ()
     follower_replication_throttled_replicas: Annotated[tuple[str, ...], _REPLICAS] = ()
 
-    delete_retention_ms: Annotated[int, int64(0), Inherits("log.cleaner.delete.retention.ms"), NO_EFFECT] = (
-        DAY_MS
-    )
-    min_compaction_lag_ms: Annotated[
-        int, int64(0), Inherits("log.cleaner.min.compaction.lag.ms"), NO_EFFECT
-    ] = 0
-    max_compaction_lag_ms: Annotated[
-        int, int64(1), Inherits("log.cleaner.max.compaction.lag.ms"), NO_EFFECT
-    ] = INT64_MAX
-    min_cleanable_dirty_ratio: Annotated[
-        float, RATIO, Inherits("log.cleaner.min.cleanable.ratio"), NO_EFFECT
-    ] = 0.5
+    delete_retention_ms: Annotated[int, int64(0), Inherits("log.cleaner.delete.retention.ms")] = DAY_MS
+    min_compaction_lag_ms: Annotated[int, int64(0), Inherits("log.cleaner.min.compaction.lag.ms")] = 0
+    max_compaction_lag_ms: Annotated[int, int64(1), Inherits("log.cleaner.max.compaction.lag.ms")] = INT64_MAX
+    min_cleanable_dirty_ratio: Annotated[float, RATIO, Inherits("log.cleaner.min.cleanable.ratio")] = 0.5
     file_delete_delay_ms: Annotated[int, int64(0), Inherits("log.segment.delete.delay.ms"), NO_EFFECT] = 60000
     preallocate: Annotated[bool, BOOLEAN, Inherits("log.preallocate"), NO_EFFECT] = False
     errors_deadletterqueue_group_enable: Annotated[bool, BOOLEAN, NO_EFFECT] = False

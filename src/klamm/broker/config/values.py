@@ -93,8 +93,17 @@ def _read_ratio(text: str) -> float | None:
     return float(match[1]) if match and float(match[1]) <= 1 else None
 
 
+def _read_rate(text: str) -> float | None:
+    try:
+        number = float(text)
+    except ValueError:
+        return None
+    return number if number > 0 else None
+
+
 BOOLEAN: Final = Kind(
     ConfigType.BOOLEAN, "true or false", lambda t: {"true": True, "false": False}.get(t.lower())
 )
 RATIO: Final = Kind(ConfigType.DOUBLE, "a number from 0 to 1", _read_ratio)
+RATE: Final = Kind(ConfigType.DOUBLE, "a number above 0", _read_rate)
 TEXT: Final = Kind(ConfigType.STRING, "printable text", lambda t: t if t.isprintable() else None)

@@ -5,6 +5,8 @@ Appending, replicating and recovering all pass each batch through `note`, so the
 
 from bisect import bisect_right
 
+from msgspec.structs import replace
+
 from klamm.broker.disk.whole_files import read_file
 from klamm.broker.log import recovery_point
 from klamm.broker.log.epochs import Epochs
@@ -12,7 +14,7 @@ from klamm.broker.log.files import RECOVERY_POINT, PartitionFiles
 from klamm.broker.log.index import BadIndex, Cold
 from klamm.broker.log.producers import Producers
 from klamm.broker.log.reading import Truncations
-from klamm.broker.log.recovery_point import RecoveryPoint
+from klamm.broker.log.recovery_point import Compaction, RecoveryPoint, Swap
 from klamm.broker.log.segment import Segment
 from klamm.broker.log.transactions import Ended
 from klamm.records.header import BatchHeader
@@ -45,6 +47,11 @@ class Contents:
         # The offsets of the recovery points on disk, rising.
         self.recovery_points: list[int] = []
         self.truncations = Truncations()
+        self.compaction = Compaction()
+        # A swap that is decided, but whose files have yet to change places.
+        self.swap: Swap | None = None
+        # How many swaps of this run have removed tombstones or markers.
+        self.purges = 0
 
     @property
     def recovery_point(self) -> int:
@@ -60,6 +67,14 @@ class Contents:
                 self.last_abort_offset = aborted.marker_offset
         if header.leader_epoch != self.epochs.latest:
             self.epochs.begin(header.leader_epoch, header.base_offset)
+
+    def note_holes(self, header: BatchHeader) -> None:
+        """Before `note`, for a batch that may have been cleaned: what is missing may have been purged."""
+        compaction = self.compaction
+        if header.record_count <= header.last_offset_delta:
+            compaction.purged_offset = max(compaction.purged_offset, header.last_offset + 1)
+        elif header.base_offset > self.segments[-1].end_offset:
+            compaction.purged_offset = max(compaction.purged_offset, header.base_offset)
 
     def add_segment(self, segment: Segment) -> None:
         if self.segments:
@@ -108,12 +123,14 @@ class Contents:
         self.epochs.forget_before(segments[0].base_offset)
         offset = segments[-1].end_offset
         summaries = [segment.summarize() for segment in segments]
-        return RecoveryPoint(offset, summaries, self.producers.summarize(), self.epochs.below(offset))
+        return RecoveryPoint(
+            offset, summaries, self.producers.summarize(), self.epochs.below(offset), replace(self.compaction)
+        )
 
     def load_recovery_point(self, offset: int) -> RecoveryPoint | None:
         try:
             point = recovery_point.decode(
-                read_file(self.files.disk, self.files.path_of(offset, RECOVERY_POINT))
+                read_file(self.files.disk, self.files.path_of(offset, RECOVERY_POINT)), RecoveryPoint
             )
         except FileNotFoundError:
             return None

@@ -20,8 +20,10 @@ ABORT_INDEX: Final = ".txnindex"
 INDEXES: Final = (OFFSET_INDEX, TIME_INDEX, ABORT_INDEX)
 RECOVERY_POINT: Final = ".recovery"
 DELETED: Final = ".deleted"
+CLEANED: Final = ".cleaned"
 CUT: Final = ".cut"
 PARTITION_METADATA: Final = "partition.metadata"
+LAST_SWAP: Final = "compaction.swap"
 EPOCH_CHECKPOINT: Final = "leader-epoch-checkpoint"
 
 

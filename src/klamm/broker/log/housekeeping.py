@@ -34,6 +34,7 @@ class Housekeeper:
         self._is_stopped = False
         self._retired: list[str] = []
         self._task: asyncio.Task[None] | None = None
+        self._next_round: asyncio.Event | None = None
 
     def wake(self) -> None:
         self._is_woken = True
@@ -52,12 +53,19 @@ class Housekeeper:
         while self._task is not None:
             await asyncio.shield(self._task)
 
+    async def do_round(self) -> None:
+        """Attempt all that is due now. A busy log may never be `idle`."""
+        done = self._next_round = self._next_round or asyncio.Event()
+        self.wake()
+        await done.wait()
+
     def stop(self) -> None:
         self._is_stopped = True
 
     async def _work(self) -> None:
-        while self._is_woken and not self._is_stopped:
+        while self._is_woken:
             self._is_woken = False
+            done, self._next_round = self._next_round, None
             # In this order, so that producers are remembered before their batches go. But removal must not
             # depend on the first step, for it is what cures a full disk.
             for step in (self._write_recovery_point, self._remove_expired):
@@ -67,6 +75,8 @@ class Housekeeper:
                     pass  # A sync failed, and has reported why.
                 except OSError as error:
                     self._on_error(error)
+            if done is not None:
+                done.set()
         self._task = None
 
     async def _write_recovery_point(self) -> None:

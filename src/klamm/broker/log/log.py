@@ -7,13 +7,13 @@ the offsets that they may not cross.
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
 from klamm.broker.clock import Clock
 from klamm.broker.config.topic import TopicConfig
-from klamm.broker.log import retention, timestamps, truncation
+from klamm.broker.log import retention, swap, timestamps, truncation
 from klamm.broker.log.checkpoints import EpochCheckpoint
 from klamm.broker.log.contents import AbortsUnread, Contents
 from klamm.broker.log.failures import NotInCache, is_shortage, storage_error
@@ -56,7 +56,7 @@ class Log:
         # Of batches that came since the manager last asked for a recovery point.
         self.bytes_to_replay = 0
         self.syncer = Syncer(contents, self._note_synced, self._fail)
-        self.housekeeper = Housekeeper(contents, self.syncer, self._react_to)
+        self.housekeeper = Housekeeper(contents, self.syncer, self.react_to)
         self._clock = clock
         self._producer_id_expiration_ms = producer_id_expiration_ms
         self._on_start_lowered = on_start_lowered
@@ -73,6 +73,11 @@ class Log:
     @property
     def latest_epoch(self) -> int:
         return self.contents.epochs.latest
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it holds nothing, and remembers nothing of records that it once held."""
+        return not (self.size or self.contents.producers.by_id)
 
     # Writing
 
@@ -135,6 +140,7 @@ class Log:
                 last += 1
             self._write(segment, [memoryview(data)[start : start + size]], size)
             for header in headers[first:last]:
+                self.contents.note_holes(header)
                 self.contents.note(header, data, start, self.config.index_interval_bytes, now_ms)
                 start += header.size
             self.end_offset = segment.end_offset
@@ -177,7 +183,7 @@ class Log:
                 self._sync_now()
             segment = create_segment(self.contents.files, self.end_offset)
         except OSError as error:
-            raise self._react_to(error) from error
+            raise self.react_to(error) from error
         self.contents.add_segment(segment)
         self._jitter = self.contents.files.random.getrandbits(62)
         self.syncer.directory_changed = True
@@ -196,7 +202,7 @@ class Log:
                     file.truncate(segment.size)
             except OSError as second_error:
                 raise self._fail(second_error) from error
-            raise self._react_to(error) from error
+            raise self.react_to(error) from error
         self.bytes_to_replay += size
 
     # Reading
@@ -232,7 +238,7 @@ class Log:
             ready = self.contents.files.disk.run(partial(warm, segment, offset, cold.position, max_bytes))
             raise NotInCache(ready) from None
         except OSError as error:
-            raise self._react_to(error) from error
+            raise self.react_to(error) from error
 
     def stable_offset(self, high_watermark: int) -> int:
         """Below this, every transaction has ended for good."""
@@ -250,7 +256,7 @@ class Log:
         except BadIndex:
             self.reindex(segment)
         except OSError as error:
-            raise self._react_to(error) from error
+            raise self.react_to(error) from error
         return self.aborted_between(offset, until, wait=wait)
 
     def aborted_between(self, start: int, end: int, *, wait: bool = False) -> list[Ended]:
@@ -263,7 +269,7 @@ class Log:
                     raise NotInCache(ready) from None
                 self.reindex(unread.segment)
             except OSError as error:
-                raise self._react_to(error) from error
+                raise self.react_to(error) from error
 
     def bytes_between(self, offset: int, until: int) -> int:
         """Exact near the end of the log, an estimate elsewhere, and 0 only if the range is empty."""
@@ -279,11 +285,21 @@ class Log:
 
     async def offset_for_timestamp(self, timestamp: int, *, until: int) -> TimestampOffset | None:
         """The first record whose timestamp is at least this one."""
-        return await timestamps.first_from(self, timestamp, until)
+        return await self._look_up(partial(timestamps.first_from, self, timestamp, until))
 
     async def offset_of_max_timestamp(self, *, until: int) -> TimestampOffset | None:
         """The first of the records that have the largest timestamp."""
-        return await timestamps.first_of_largest(self, until)
+        return await self._look_up(partial(timestamps.first_of_largest, self, until))
+
+    async def _look_up(
+        self, search: Callable[[], Awaitable[TimestampOffset | None]]
+    ) -> TimestampOffset | None:
+        while True:
+            # A search passes over a segment that has left the log, though a cleaned one has taken its place.
+            swaps = self.contents.compaction.swaps
+            found = await search()
+            if self.contents.compaction.swaps == swaps:
+                return found
 
     def reindex(self, segment: Segment) -> None:
         logger.warning("%r and its indexes disagree, so it is read again.", segment.handle.path)
@@ -317,6 +333,10 @@ class Log:
             contents.epochs.restore(contents.epochs.below(self.end_offset))
         elif offset < contents.segments[0].base_offset:
             self.restart_at(offset)
+        elif offset < max(contents.compaction.rewritten_offset, contents.compaction.purged_offset):
+            # Only an unclean election goes back so far. What these records displaced is needed again.
+            logger.warning("%r was compacted beyond offset %d, so it starts over.", self.path, offset)
+            self.restart_at(min(self.start_offset, offset))
         else:
             interval, now_ms = self.config.index_interval_bytes, self._clock.wall_ms()
             self._shorten(partial(truncation.truncate, contents, offset, interval, now_ms))
@@ -324,6 +344,7 @@ class Log:
 
     def restart_at(self, offset: int) -> None:
         """Remove all records, and give the next one this offset."""
+        self.finish_swap(is_durable=False)
         self.require_sound()
         self._shorten(partial(truncation.restart, self.contents, offset))
         self._move_start(offset)
@@ -341,7 +362,7 @@ class Log:
             return
         contents = self.contents
         contents.producers.expire(now_ms - self._producer_id_expiration_ms)
-        if not delete:
+        if not delete or contents.swap is not None:
             return
         count = retention.count_expired(
             contents.segments, self.config, self.start_offset, high_watermark, now_ms
@@ -357,6 +378,19 @@ class Log:
             self.start_offset = max(self.start_offset, contents.segments[0].base_offset)
         if contents.expired:
             self.housekeeper.wake()
+
+    def finish_swap(self, *, is_durable: bool) -> None:
+        """Carry out the swap that the cleaner has decided, if there is one."""
+        contents = self.contents
+        if contents.swap is None or self.failure is not None:
+            return
+        try:
+            if not is_durable:
+                contents.files.sync()
+            self.housekeeper.remove_later(swap.carry_out(contents, contents.swap))
+        except OSError as error:
+            self._fail(error)
+        self.syncer.directory_changed = True
 
     def _shorten(self, remove: Callable[[], list[str]]) -> None:
         try:
@@ -407,7 +441,7 @@ class Log:
                 active.write_indexes()
             self._epoch_checkpoint.write(self.contents.epochs, self.start_offset)
         except OSError as error:
-            self._react_to(error)
+            self.react_to(error)
 
     async def close(self) -> bool:
         """Stop serving. True if everything is durable, and the next start has nothing to read."""
@@ -445,7 +479,7 @@ class Log:
         if self.failure is not None:
             raise KafkaStorageError(str(self.failure))
 
-    def _react_to(self, error: OSError) -> KafkaStorageError:
+    def react_to(self, error: OSError) -> KafkaStorageError:
         if not is_shortage(error):
             return self._fail(error)
         refusal = storage_error(self.path, error)

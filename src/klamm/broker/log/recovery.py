@@ -13,9 +13,11 @@ Anything else is *damage*. The records after it may have been acknowledged, so i
 import logging
 
 from klamm.broker.disk.whole_files import DRAFT_SUFFIX
+from klamm.broker.log import swap
 from klamm.broker.log.contents import Contents
 from klamm.broker.log.files import (
     ABORT_INDEX,
+    CLEANED,
     CUT,
     DELETED,
     INDEXES,
@@ -47,6 +49,9 @@ class Recovery:
         self._index_interval = index_interval
         self._now_ms = now_ms
         self._names = self._disk.list_directory(files.path)
+        self._swap = swap.recover(files, self._names)
+        if self._swap is not None:
+            self._names = self._disk.list_directory(files.path)
         self._sizes = {
             base_offset: self._disk.open(files.path_of(base_offset, LOG)).size()
             for base_offset in offsets_named(self._names, LOG)
@@ -59,6 +64,10 @@ class Recovery:
         contents = self.contents
         self._remove_leftovers()
         self._restore()
+        if self._swap is not None:
+            compaction = contents.compaction
+            compaction.swaps, compaction.rewritten_offset = self._swap.number, self._swap.rewritten_offset
+            compaction.purged_offset = max(compaction.purged_offset, self._swap.purged_offset)
         later = [
             base for base in self._sizes if not contents.segments or base > contents.segments[-1].base_offset
         ]
@@ -71,7 +80,7 @@ class Recovery:
             self._add_segment(later.pop(0))
 
     def _remove_leftovers(self) -> None:
-        names = [name for name in self._names if name.endswith((DELETED, DRAFT_SUFFIX))]
+        names = [name for name in self._names if name.endswith((DELETED, CLEANED, DRAFT_SUFFIX))]
         paths = [f"{self._files.path}/{name}" for name in names]
         for suffix in INDEXES:
             orphans = [base for base in offsets_named(self._names, suffix) if base not in self._sizes]
@@ -82,6 +91,8 @@ class Recovery:
         contents = self.contents
         for offset in reversed(contents.recovery_points):
             point = contents.load_recovery_point(offset)
+            if point is not None:
+                point = swap.bring_up_to_date(point, self._swap)
             if point is not None and self._matches_files(point):
                 contents.drop_recovery_points(above=offset)
                 self._adopt(point)
@@ -107,6 +118,7 @@ class Recovery:
         if point.offset >= min(self._sizes):
             self.contents.producers.restore(point.producers)
         self.contents.epochs.restore(point.epochs)
+        self.contents.compaction = point.compaction
         names = frozenset(self._names)
         for summary in point.segments:
             if summary.base_offset not in self._sizes:
@@ -175,6 +187,7 @@ class Recovery:
                     scanner.position = segment.size
                     return False
                 data, at = scanner.bytes_of(header)
+                self.contents.note_holes(header)
                 self.contents.note(header, data, at, self._index_interval, self._now_ms)
                 continue
             if may_be_torn:

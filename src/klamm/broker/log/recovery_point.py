@@ -5,6 +5,7 @@ for producers, but hold one batch of each where retries need five, so this is a 
 a CRC-32 and then MessagePack.
 """
 
+from typing import TypeVar
 from zlib import crc32
 
 import msgspec
@@ -54,23 +55,56 @@ class ProducersSummary(msgspec.Struct):
     unconfirmed: list[tuple[int, int]] = []
 
 
+class Compaction(msgspec.Struct):
+    """How far cleaning has come, and what that forbids."""
+
+    # Below this, no key has more than one record.
+    clean_offset: int = 0
+    # When the tombstones and markers below `clean_offset` can all go, or -1 if there are none.
+    delete_horizon: int = -1
+    # Records below this may have displaced others, so they cannot be truncated.
+    rewritten_offset: int = 0
+    # A tombstone or a marker may be missing below this, so a replica that ends there cannot just go on.
+    purged_offset: int = 0
+    swaps: int = 0
+
+
+class Swap(msgspec.Struct):
+    """A cleaned segment that replaces those from `base_offset` up to `end_offset`."""
+
+    number: int
+    base_offset: int
+    end_offset: int
+    draft_suffix: str
+    # Whether this one lacks a tombstone or a marker that they had.
+    purges: bool
+    purged_offset: int
+    rewritten_offset: int
+    # All below `rewritten_offset`, as they are after the swap. Earlier recovery points are corrected by it.
+    segments: list[SegmentSummary]
+
+
 class RecoveryPoint(msgspec.Struct):
     offset: int
     segments: list[SegmentSummary]
     producers: ProducersSummary
     epochs: list[tuple[int, int]]
+    compaction: Compaction
 
 
-def encode(point: RecoveryPoint) -> bytes:
-    body = msgspec.msgpack.encode(point)
+T = TypeVar("T", RecoveryPoint, Swap)
+
+
+def encode(value: RecoveryPoint | Swap) -> bytes:
+    body = msgspec.msgpack.encode(value)
     return crc32(body).to_bytes(4) + body
 
 
-def decode(data: bytes) -> RecoveryPoint | None:
+def decode(data: bytes, kind: type[T]) -> T | None:
     """None if the file is damaged."""
     if len(data) <= 4 or crc32(data[4:]).to_bytes(4) != data[:4]:
         return None
     try:
-        return msgspec.msgpack.decode(data[4:], type=RecoveryPoint)
+        return msgspec.msgpack.decode(data[4:], type=kind)
     except msgspec.DecodeError:
         return None

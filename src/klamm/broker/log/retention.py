@@ -17,8 +17,7 @@ def count_expired(
         # What lies at or above the high watermark may exist on no other replica yet.
         if segment.end_offset > high_watermark or (segment is segments[-1] and not segment.size):
             return count
-        newest_ms = segment.max_timestamp if segment.max_timestamp >= 0 else segment.modified_ms
-        is_too_old = has_limits and 0 <= config.retention_ms < now_ms - newest_ms
+        is_too_old = has_limits and 0 <= config.retention_ms < now_ms - segment.newest_ms
         if not (is_too_old or segment.size <= excess or segment.end_offset <= start_offset):
             return count
         excess -= segment.size

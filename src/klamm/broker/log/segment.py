@@ -10,24 +10,23 @@ from klamm.broker.log.index import OFFSET_ENTRY, TIME_ENTRY, BadIndex, Index
 from klamm.broker.log.recovery_point import Damage, SegmentSummary
 from klamm.broker.log.scan import Scanner
 from klamm.broker.log.transactions import Transactions
-from klamm.records.control import read_marker
 from klamm.records.header import NO_TIMESTAMP, BatchHeader
 
 logger = logging.getLogger(__name__)
 
 # Between half this many and this many of the latest batches can be found without the index.
 RECENT_BATCHES: Final = 512
-# An index counts offsets from the segment's base, in 32 bits.
+# An index counts offsets from the segment's base, and positions, in 32 bits.
 MAX_RELATIVE_OFFSET: Final = 2**31 - 1
 
 
 class Segment:
-    def __init__(self, files: PartitionFiles, base_offset: int) -> None:
+    def __init__(self, files: PartitionFiles, base_offset: int, draft_suffix: str = "") -> None:
         self.base_offset = base_offset
-        self.handle = files.handle(base_offset, LOG)
-        self.offsets = Index(files.handle(base_offset, OFFSET_INDEX), OFFSET_ENTRY)
-        self.times = Index(files.handle(base_offset, TIME_INDEX), TIME_ENTRY)
-        self.aborts = Aborts(files.handle(base_offset, ABORT_INDEX))
+        self.handle = files.handle(base_offset, LOG + draft_suffix)
+        self.offsets = Index(files.handle(base_offset, OFFSET_INDEX + draft_suffix), OFFSET_ENTRY)
+        self.times = Index(files.handle(base_offset, TIME_INDEX + draft_suffix), TIME_ENTRY)
+        self.aborts = Aborts(files.handle(base_offset, ABORT_INDEX + draft_suffix))
         self.indexes = (self.offsets, self.times, self.aborts.index)
         # The first offset of each producer's transaction that was open when this segment began.
         self.open_before: dict[int, int] = {}
@@ -46,6 +45,10 @@ class Segment:
         self.recent_offsets = array("q", [base_offset])
         self.recent_positions = array("q", [0])
 
+    @property
+    def newest_ms(self) -> int:
+        return self.max_timestamp if self.max_timestamp >= 0 else self.modified_ms
+
     def note(self, header: BatchHeader, index_interval: int, now_ms: int) -> None:
         """Take in a batch that was written at `size`."""
         position = self.size
@@ -57,7 +60,7 @@ class Segment:
             self.first_timestamp = header.max_timestamp if header.max_timestamp >= 0 else now_ms
         elif (
             position - self._indexed_position > index_interval
-            and last_offset - self.base_offset <= MAX_RELATIVE_OFFSET
+            and max(last_offset - self.base_offset, position) <= MAX_RELATIVE_OFFSET
         ):
             self.offsets.add(last_offset - self.base_offset, position)
             self._indexed_position = position
@@ -112,13 +115,8 @@ class Segment:
         transactions = Transactions(dict(self.open_before), [])
         scanner = Scanner(self.handle.open(), 0, self.size, self.base_offset, self.end_offset)
         for header, data, at in scanner.sound_batches():
-            if header.is_control:
-                marker = read_marker(data, at)
-                ended = None if marker is None else transactions.note_marker(header)
-                if ended is not None and marker is not None and not marker.commit:
-                    self.aborts.add(ended)
-            elif header.is_transactional:
-                transactions.note_batch(header)
+            if header.is_transactional and (aborted := transactions.replay(header, data, at)):
+                self.aborts.add(aborted)
 
     def rewind(self, offset: int, index_interval: int) -> None:
         """Forget the batch that holds `offset`, and all after it. The file is left to the caller."""

@@ -7,6 +7,7 @@ batches tells how it will end, so readers stop at the first batch of the oldest 
 from bisect import bisect_left
 from typing import NamedTuple
 
+from klamm.records.control import read_marker
 from klamm.records.header import BatchHeader
 
 
@@ -31,12 +32,20 @@ class Transactions:
 
     def note_marker(self, header: BatchHeader) -> Ended | None:
         """None if the producer had written nothing here, as when a marker is repeated."""
-        producer_id, offset = header.producer_id, header.base_offset
-        if producer_id not in self.first_offsets:
+        if header.producer_id in self.first_offsets:
+            self.unconfirmed.append((header.base_offset, self._oldest(header.base_offset)))
+        return self._end(header)
+
+    def replay(self, header: BatchHeader, data: bytes, at: int) -> Ended | None:
+        """Take in a transactional batch only to index it. Returns what it has aborted."""
+        if not header.is_control:
+            self.note_batch(header)
             return None
-        self.unconfirmed.append((offset, self._oldest(offset)))
-        first_offset = self.first_offsets.pop(producer_id)
-        return Ended(producer_id, first_offset, offset, self._oldest(offset + 1))
+        marker = read_marker(data, at)
+        if marker is None:
+            return None
+        ended = self._end(header)
+        return None if marker.commit else ended
 
     def stable_offset(self, high_watermark: int) -> int:
         """A transaction counts as open until its marker is committed: a new leader may not have it."""
@@ -46,6 +55,14 @@ class Transactions:
             if unconfirmed:
                 return min(high_watermark, unconfirmed[0][1])
         return min(high_watermark, self._oldest(high_watermark)) if self.first_offsets else high_watermark
+
+    def _end(self, marker: BatchHeader) -> Ended | None:
+        first_offset = self.first_offsets.pop(marker.producer_id, None)
+        if first_offset is None:
+            return None
+        return Ended(
+            marker.producer_id, first_offset, marker.base_offset, self._oldest(marker.base_offset + 1)
+        )
 
     def _oldest(self, default: int) -> int:
         for first_offset in self.first_offsets.values():

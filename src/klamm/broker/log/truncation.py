@@ -4,9 +4,10 @@ Only followers do this, and seldom. The order of the steps is what makes a crash
 where a name goes away we wait for the disk on the event loop.
 """
 
+from klamm.broker.log import swap
 from klamm.broker.log.contents import Contents
 from klamm.broker.log.index import BadIndex
-from klamm.broker.log.recovery_point import ProducersSummary
+from klamm.broker.log.recovery_point import Compaction, ProducersSummary
 from klamm.broker.log.scan import Scanner
 from klamm.broker.log.segment import create_segment
 
@@ -26,6 +27,9 @@ def truncate(contents: Contents, offset: int, index_interval: int, now_ms: int) 
     retired = _retire_segments(contents, keep=number + 1)
     segment.handle.open().truncate(segment.size)
     contents.epochs.restore(contents.epochs.below(segment.end_offset))
+    compaction = contents.compaction
+    compaction.clean_offset = min(compaction.clean_offset, segment.end_offset)
+    compaction.purged_offset = min(compaction.purged_offset, segment.end_offset)
     if contents.producers.last_offset >= segment.end_offset:
         _rebuild_producers(contents, now_ms)
     return retired
@@ -35,6 +39,8 @@ def restart(contents: Contents, offset: int) -> list[str]:
     """Remove everything, and begin again at `offset`. Returns the files that can be removed."""
     contents.truncations.count += 1
     contents.drop_recovery_points(above=-1)
+    swap.forget(contents.files)
+    contents.compaction = Compaction()
     contents.segments[:0] = contents.expired
     contents.expired.clear()
     last = contents.segments[-1]
@@ -62,7 +68,7 @@ def _retire_segments(contents: Contents, keep: int) -> list[str]:
 def _rebuild_producers(contents: Contents, now_ms: int) -> None:
     point = contents.load_recovery_point(contents.recovery_point) if contents.recovery_points else None
     segments = contents.expired + contents.segments
-    if point is None or point.offset < segments[0].base_offset:
+    if point is None or point.offset < max(segments[0].base_offset, contents.compaction.rewritten_offset):
         # Of batches that retention has removed, memory is the only record.
         contents.producers.forget_from(segments[0].base_offset)
         positions = {}

@@ -33,6 +33,8 @@ class Fetched(Struct, gc=False):
     # It moves only when one of the other two offsets does, so a session need not remember it.
     last_stable_offset: int = -1
     aborted: Sequence[Ended] = ()
+    # For a follower that is behind the tombstones and markers that compaction has removed.
+    snapshot: tuple[int, int] | None = None
 
 
 def _offsets_of(leader: Leader, entry: FetchEntry, diverging_epoch: tuple[int, int] | None) -> Fetched:
@@ -162,6 +164,10 @@ class Fetch:
             leader.follower_fetched(
                 self._session.replica_id, self._broker_epoch, entry.fetch_offset, entry.log_start_offset
             )
+            if entry.fetch_offset < log.contents.compaction.purged_offset:
+                result = _offsets_of(leader, entry, None)
+                result.snapshot = leader.snapshot_for(self._session.replica_id)
+                return result
         return _offsets_of(leader, entry, None)
 
     def _readable_end(self, leader: Leader, result: Fetched) -> int:

@@ -5,7 +5,7 @@ from typing import Final
 
 from klamm.broker.replication.partition import Partition
 from klamm.errors import OffsetOutOfRange
-from klamm.protocol.messages.fetch import EpochEndOffset, FetchPartition, PartitionData
+from klamm.protocol.messages.fetch import EpochEndOffset, FetchPartition, PartitionData, SnapshotId
 from klamm.protocol.payload import Span
 
 logger = logging.getLogger(__name__)
@@ -39,6 +39,12 @@ class Follower:
             return False
         elif answer.diverging_epoch is not None:
             self._truncate(answer.diverging_epoch)
+        elif answer.snapshot_id is not None and not self._can_go_on(answer.snapshot_id):
+            logger.warning(
+                "%s is rebuilt from its leader, which has compacted away what it missed.", partition
+            )
+            log.restart_at(max(answer.log_start_offset, log.start_offset))
+            partition.high_watermark = log.start_offset
         else:
             records = answer.records
             if isinstance(records, Span) and records.size:
@@ -58,6 +64,18 @@ class Follower:
         delay = min(self._retry_after, longest)
         self._retry_after = 2 * delay
         return delay
+
+    def _can_go_on(self, snapshot: SnapshotId) -> bool:
+        """The leader has purged tombstones or markers beyond our end, and we will never see them.
+
+        If we hold the records that they refer to, a deleted key would live on here, or a transaction stay
+        open, or end with the next one's marker. We are sure not to only if all that we hold came from this
+        leader since its last purge. No clock enters into it.
+        """
+        partition, name = self.partition, (self.epoch, snapshot.end_offset, snapshot.epoch)
+        if partition.log.is_blank:
+            partition.copied_snapshot = name
+        return partition.copied_snapshot == name
 
     def _truncate(self, leaders: EpochEndOffset) -> None:
         # Cut where our history leaves the leader's, never at our high watermark. We learn that one fetch

@@ -229,6 +229,24 @@ class Leader:
         ]
         return min([self._log.start_offset, *starts])
 
+    def purge_limit(self) -> int:
+        """Tombstones and markers stay from here on, so that no live follower has to start over."""
+        image, purged_offset = self._metadata.image, self._log.contents.compaction.purged_offset
+        ends = [follower.end_offset for node, follower in self.isr.followers.items() if image.is_active(node)]
+        return min([self.partition.high_watermark, *(end if end >= purged_offset else 0 for end in ends)])
+
+    def snapshot_for(self, node_id: int) -> tuple[int, int]:
+        """Names the state of the purged part of the log, for a follower that ends within it.
+
+        The follower gives up its own copy on hearing this, so first nothing may depend on that copy.
+        """
+        contents = self._log.contents
+        if self._log.synced_offset < contents.compaction.purged_offset:
+            self._log.sync()
+        elif node_id not in self.partition.state.isr:
+            return contents.compaction.purged_offset, contents.purges
+        raise OffsetNotAvailable(f"Broker {node_id} cannot start its copy of {self.partition} over yet.")
+
     def follower_fetched(self, node_id: int, broker_epoch: int, offset: int, start_offset: int) -> None:
         """Note that a follower's log is the same as ours up to `offset`."""
         follower = self.isr.followers.get(node_id)

@@ -26,6 +26,8 @@ class Partition:
         # Called when the disk refuses an append.
         self.on_refusal: Callable[[], None] = lambda: None
         self.keeps_leading_until = 0.0
+        # The leader epoch and the snapshot from which the log was last filled: see `Follower._can_go_on`.
+        self.copied_snapshot: tuple[int, int, int] | None = None
         self._fsync = fsync
         self._flush_timer: asyncio.TimerHandle | None = None
         self._flush_requested_at = 0

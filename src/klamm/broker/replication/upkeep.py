@@ -2,9 +2,12 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
+from functools import partial
 from typing import Final, TypeVar
 
 from klamm.broker.clock import Clock
+from klamm.broker.log.cleaner.cleaner import Candidate, Cleaner
+from klamm.broker.replication.partition import Partition
 from klamm.broker.replication.replicas import Replicas
 from klamm.errors import NotLeaderOrFollower
 
@@ -22,6 +25,29 @@ async def apply_retention(replicas: Replicas, clock: Clock) -> None:
         leader = replicas.leaders.get((partition.topic, partition.index))
         if leader is not None and log.start_offset != start_offset:
             leader.notify_all()
+
+
+async def compact(replicas: Replicas, cleaner: Cleaner) -> None:
+    """Clean the logs that are due, in as many passes as their keys need."""
+    while True:
+        candidates = [
+            Candidate(
+                partition.log, partial(_high_watermark, partition), partial(_purge_limit, replicas, partition)
+            )
+            async for partition in _in_slices(replicas.partitions.values())
+            if "compact" in partition.config.cleanup_policy
+        ]
+        if not await cleaner.clean(candidates):
+            return
+
+
+def _high_watermark(partition: Partition) -> int:
+    return partition.high_watermark
+
+
+def _purge_limit(replicas: Replicas, partition: Partition) -> int:
+    leader = replicas.leaders.get((partition.topic, partition.index))
+    return partition.high_watermark if leader is None else leader.purge_limit()
 
 
 async def drop_lagging_followers(replicas: Replicas) -> None:
