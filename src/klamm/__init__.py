@@ -1,5 +1,42 @@
-"""Klamm: Kafka in Python."""
+"""Klamm: Kafka in Python.
+
+Each name is imported on first use, so a broker does not load the clients, nor a client the broker.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from klamm import errors
+    from klamm.client.types import GroupMetadata, OffsetAndMetadata, TopicPartition
 
 __version__ = "0.1.0"
 
-__all__ = ["__version__"]
+__all__ = [
+    "GroupMetadata",
+    "OffsetAndMetadata",
+    "TopicPartition",
+    "__version__",
+    "errors",
+]
+
+# Where each name is defined. A submodule is its own home.
+_HOMES = {
+    "GroupMetadata": "klamm.client.types",
+    "OffsetAndMetadata": "klamm.client.types",
+    "TopicPartition": "klamm.client.types",
+    "errors": "klamm.errors",
+}
+
+# Hidden from type checkers, which would otherwise accept any misspelt name.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'klamm' has no attribute {name!r}")
+        home = importlib.import_module(_HOMES[name])
+        value = globals()[name] = home if home.__name__ == f"klamm.{name}" else getattr(home, name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

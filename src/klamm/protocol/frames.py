@@ -4,6 +4,7 @@ from typing import Any, Final
 
 from librt.strings import write_i16_be, write_i32_be
 
+from klamm.errors import UnsupportedVersion
 from klamm.protocol.codec import Chunk, Plan, Reader, Writer, plan_for
 from klamm.protocol.schema import Api
 
@@ -57,6 +58,13 @@ class Exchange:
         """Read what follows the correlation id."""
         if self._tagged_response_header:
             reader.tagged_fields([], [])
+        if self._key == API_VERSIONS_KEY:
+            start = reader.at
+            refused = reader.int16() == UnsupportedVersion.code
+            reader.at = start
+            # A broker that lacks the version that was asked for says so in version 0.
+            if refused:
+                return reader.struct(plan_for(self._response.struct, 0))
         return reader.struct(self._response)
 
 
