@@ -136,6 +136,15 @@ def test_a_member_that_does_not_let_go_is_removed_after_its_rebalance_timeout(wo
     assert (world.members, bob.has) == (["bob"], ALL)
 
 
+def test_members_that_fall_silent_together_are_removed_in_batches_that_fit_the_log(world):
+    for number in range(50):
+        world.join(str(number).ljust(10_000))
+    world.batches.clear()
+    world.wait(SESSION)
+    assert world.members == []
+    assert max(sum(len(key) for key, _ in batch) for batch in world.batches) < 100_000
+
+
 def test_a_member_that_let_go_in_time_stays(world):
     members = world.settle(world.join("ann"), world.join("bob"))
     world.wait(2 * REBALANCE, beating=members)

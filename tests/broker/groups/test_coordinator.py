@@ -7,6 +7,7 @@ from random import Random
 import pytest
 
 from klamm.broker.config.broker import BrokerConfig
+from klamm.broker.groups.consumer.group import Heartbeat
 from klamm.broker.groups.coordinator import GroupCoordinator, partition_for
 from klamm.broker.groups.effects import Sync
 from klamm.broker.groups.ledger import Commit
@@ -20,6 +21,7 @@ from klamm.errors import (
     InconsistentGroupProtocol,
     MessageTooLarge,
     NotCoordinator,
+    RebalanceInProgress,
     UnknownServerError,
 )
 from tests.broker.groups.scenario import SetClock, joining, new_topic
@@ -98,6 +100,10 @@ class Broker:
     def sync(self, joined, assignments=None):
         sync = Sync(joined.member_id, None, joined.generation, assignments or {})
         return asyncio.create_task(self.shard.sync("g", sync))
+
+    def join_consumer(self, name):
+        beat = Heartbeat(name, 0, rebalance_timeout_ms=60_000, topic_names=["orders"], owned=frozenset())
+        return asyncio.create_task(self.shard.consumer_heartbeat("g", beat))
 
     async def two_joined(self):
         leader = await self.join()
@@ -294,3 +300,46 @@ async def test_expiry_carries_on_after_a_failed_write(caplog):
     broker.log.failure = None
     await until(lambda: len(broker.log.records) == 3)
     assert await broker.group_ids() == []
+
+
+@on_a_loop
+async def test_a_consumer_gets_no_partitions_before_that_is_committed():
+    broker = await Broker().lead()
+    broker.log.moving.clear()
+    joining = broker.join_consumer("ann")
+    assert await is_waiting(joining)
+    broker.log.moving.set()
+    assert (await joining).assignment == [(ORDERS.id, 0), (ORDERS.id, 1)]
+
+
+@pytest.mark.parametrize("failover", [False, True])
+@on_a_loop
+async def test_a_silent_consumer_is_removed(failover):
+    broker = await Broker(group_consumer_session_timeout_ms=60_000 if failover else 50).lead()
+    await broker.join_consumer("ann")
+    if failover:
+        broker = await Broker(group_consumer_session_timeout_ms=50).lead(broker.log.records)
+    await until(lambda: any(value is None for _, value in broker.log.records))
+    assert await broker.shard.run(lambda ledger, _: ledger.groups["g"].is_idle)
+
+
+@on_a_loop
+async def test_an_upgrade_sends_parked_members_to_join_again():
+    broker = await Broker().lead()
+    _, follower = await broker.two_joined()
+    parked = broker.sync(follower)
+    assert await is_waiting(parked)
+    await broker.join_consumer("ann")
+    with pytest.raises(RebalanceInProgress):
+        await parked
+    assert (await broker.join(follower.member_id)).generation > follower.generation
+
+
+@on_a_loop
+async def test_the_rebalance_after_a_downgrade_does_not_wait_for_ever():
+    broker = await Broker().lead()
+    await broker.join(session=0.05)
+    await broker.join_consumer("ann")
+    await broker.shard.consumer_heartbeat("g", Heartbeat("ann", -1))
+    while not await broker.shard.run(lambda ledger, _: ledger.groups["g"].is_idle):
+        await asyncio.sleep(0.005)

@@ -18,7 +18,15 @@ from klamm.broker.groups.consumer.target import Moment
 from klamm.broker.groups.members import CONSUMER_PROTOCOL_TYPE
 from klamm.broker.groups.offsets import Committer, Expiry, Offsets
 from klamm.broker.groups.pending import TopicPartition
-from klamm.broker.groups.records import NO_TIMESTAMP, Key, Record, Value, encode_key, encode_value
+from klamm.broker.groups.records import (
+    NO_TIMESTAMP,
+    RECORD_OVERHEAD_BYTES,
+    Key,
+    Record,
+    Value,
+    encode_key,
+    encode_value,
+)
 from klamm.broker.metadata.image import Image, Topic
 from klamm.errors import (
     GroupIdNotFound,
@@ -41,7 +49,6 @@ from klamm.protocol.messages.consumer_offsets import (
 
 # Tombstones go in batches of about this size, so that no group is too large to delete.
 TOMBSTONE_BATCH_BYTES: Final = 16 * 1024
-RECORD_OVERHEAD_BYTES: Final = 32
 MAX_TIMESTAMP: Final = 2**63 - 1
 
 Group = ClassicGroup | ConsumerGroup

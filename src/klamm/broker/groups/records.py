@@ -17,6 +17,8 @@ from klamm.protocol.messages.consumer_offsets import (
 from klamm.protocol.schema import Message
 
 NO_TIMESTAMP: Final = -1
+# About what a record takes in a batch, beside the names in its key.
+RECORD_OVERHEAD_BYTES: Final = 32
 
 ConsumerKey = (
     consumer.ConsumerGroupMetadataKey

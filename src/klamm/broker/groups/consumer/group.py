@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 from collections.abc import Set as AbstractSet
 from enum import Enum
-from typing import TypeVar
+from typing import Final, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,6 +17,7 @@ from klamm.broker.groups.consumer.holding import AWAY, JOINING, Holding, Partiti
 from klamm.broker.groups.consumer.state import GroupState, Member
 from klamm.broker.groups.consumer.target import Moment, Planner
 from klamm.broker.groups.offsets import Committer
+from klamm.broker.groups.records import RECORD_OVERHEAD_BYTES
 from klamm.errors import (
     FencedInstanceId,
     FencedMemberEpoch,
@@ -34,6 +35,9 @@ from klamm.protocol.messages.consumer_group_log import (
     ConsumerGroupMemberMetadataKey,
     ConsumerGroupTargetAssignmentMemberKey,
 )
+
+# One tick removes members up to about this size of their ids, so that the batch fits however many are late.
+REMOVAL_BYTES: Final = 16 * 1024
 
 T = TypeVar("T")
 
@@ -144,13 +148,14 @@ class ConsumerGroup:
     def tick(self, at: Moment) -> None:
         """Remove the members whose time is up, and set the next deadline."""
         late: dict[str, None] = {}
-        self.deadline = math.inf
+        self.deadline, room = math.inf, REMOVAL_BYTES
         for ends in (self._session_ends, self._patience_ends):
             for member_id, end in list(ends.items()):
                 if member_id not in self.state.members:
                     del ends[member_id]
-                elif end <= at.now:
+                elif end <= at.now and room > 0:
                     late[member_id] = None
+                    room -= len(self.state.id) + len(member_id) + RECORD_OVERHEAD_BYTES
                 else:
                     self._watch(end)
         self.remove(list(late), at)
