@@ -28,6 +28,7 @@ EXPECTED = {
     ],
     "Recovery": ["truncation", "follower starting over", "catch-up by snapshot"],
     "Work": ["records acknowledged", "offsets committed"],
+    "Transactions": ["transaction committed", "transaction aborted", "producer fenced"],
 }
 TRACE_LINES = 40
 

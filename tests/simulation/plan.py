@@ -28,6 +28,7 @@ class Plan:
     retention: dict
     # The keyword arguments of Cluster.
     cluster: dict
+    has_transactions: bool
     # Without this, only what clients see can fail a run before it has come to rest.
     looks_inside: bool = True
 
@@ -64,6 +65,8 @@ def draw(seed):
         "log_retention_check_interval_ms": 1000,
         "offsets_topic_num_partitions": choice([1, 2]),
         "offsets_topic_replication_factor": min(size, 3),
+        "transaction_state_log_num_partitions": 2,
+        "transaction_state_log_replication_factor": min(size, 3),
         "offsets_commit_timeout_ms": 2000,
         "group_min_session_timeout_ms": 1000,
     }
@@ -98,4 +101,5 @@ def draw(seed):
             "disk_latency": choice([0.0002, 0.002, 0.02]),
             "snapshot_every": choice([2, 7, 1000]),
         },
+        has_transactions=random.random() < 0.6,
     )

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from klamm.broker.api import fetch as api_fetch
 from klamm.broker.log.manager import LogManager
 from klamm.broker.log.producers import Producers
 from klamm.broker.metadata import elections, producer_ids
@@ -11,7 +12,9 @@ from klamm.broker.replication.isr import Isr
 from klamm.broker.replication.leader import Leader
 from klamm.broker.replication.partition import Partition
 from klamm.broker.replication.replicas import Replicas
+from klamm.broker.transactions.markers import Markers
 from klamm.errors import KlammError, OutOfOrderSequenceNumber
+from klamm.protocol.messages.fetch import AbortedTransaction
 
 
 def truncation_to_the_high_watermark(monkeypatch):
@@ -111,3 +114,25 @@ def broker_that_gives_up(monkeypatch):
 
 def request_that_fails(monkeypatch):
     monkeypatch.setattr(Leader, "check_high_watermark", lambda self: 1 / 0)
+
+
+def aborted_transactions_that_are_not_listed(monkeypatch):
+    monkeypatch.setattr(api_fetch, "AbortedTransaction", lambda *_: AbortedTransaction(-1, 0))
+
+
+def markers_that_skip_a_partition(monkeypatch):
+    deliver = Markers.deliver
+
+    def skipping(self, marker, partitions):
+        return deliver(self, marker, [partition for partition in partitions if partition != ("ledger", 1)])
+
+    monkeypatch.setattr(Markers, "deliver", skipping)
+
+
+def commits_that_abort_one_partition(monkeypatch):
+    append = Leader.append_marker
+
+    def halfway(self, *arguments, commit, **options):
+        return append(self, *arguments, commit=commit and self.partition.index == 0, **options)
+
+    monkeypatch.setattr(Leader, "append_marker", halfway)

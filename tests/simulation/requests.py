@@ -92,8 +92,10 @@ async def list_offset(client, node, topic, index, timestamp, *, epoch=-1, versio
     return response and response.topics[0].partitions[0]
 
 
-async def find_coordinator_of(client, node, group):
-    return await client.call(node, find_coordinator.API, 3, find_coordinator.FindCoordinatorRequest(group))
+async def find_coordinator_of(client, node, key, key_type=0):
+    return await client.call(
+        node, find_coordinator.API, 3, find_coordinator.FindCoordinatorRequest(key, key_type)
+    )
 
 
 async def commit(client, node, group, topic, index, offset, *, generation=-1, member_id=""):
@@ -104,9 +106,10 @@ async def commit(client, node, group, topic, index, offset, *, generation=-1, me
     return response and response.topics[0].partitions[0]
 
 
-async def committed(client, node, group, topic, index):
+async def committed(client, node, group, topic, index, *, stable=False):
     """The error code and the offset."""
     request = offset_fetch.OffsetFetchRequest(group, [offset_fetch.OffsetFetchRequestTopic(topic, [index])])
+    request.require_stable = stable
     response = await client.call(node, offset_fetch.API, 7, request)
     if response is None or response.error_code:
         return response and (response.error_code, -1)

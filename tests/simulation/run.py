@@ -12,6 +12,7 @@ from tests.simulation.faults import Faults
 from tests.simulation.history import History
 from tests.simulation.plan import draw
 from tests.simulation.scheduler import Violation
+from tests.simulation.workloads import transactions
 from tests.simulation.workloads.administrator import SHORT_LIVED, TRIMMED, Administrator
 from tests.simulation.workloads.consumer import Consumer
 from tests.simulation.workloads.groups import Counters, Member
@@ -67,6 +68,11 @@ class Run:
         self._start(Member, counters)
         self._start(Member, counters)
         self._start(Administrator)
+        books, workloads = None, []
+        if self.plan.has_transactions:
+            books, workloads = cluster.finish(client.start(transactions.begin(self, client)))
+        for workload in workloads:
+            self._start(*workload)
 
         faults = Faults(cluster, self.plan)
         faults.start()
@@ -89,6 +95,8 @@ class Run:
             if not history.is_deleted:
                 cluster.finish(client.start(self._check_partition(client, history)))
         cluster.finish(client.start(counters.check(client)))
+        if books is not None:
+            cluster.finish(client.start(books.check(client)), PATIENCE_SECONDS * 2)
         cluster.run(1)
         self._wait_for(lambda: checks.unsettled(cluster))
         for check in checks.AT_REST:

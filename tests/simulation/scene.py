@@ -23,6 +23,8 @@ class Scene(Cluster):
             "replica_lag_time_max_ms": MAX_LAG_SECONDS * 1000,
             "offsets_topic_num_partitions": 1,
             "offsets_topic_replication_factor": min(size, 3),
+            "transaction_state_log_num_partitions": 1,
+            "transaction_state_log_replication_factor": min(size, 3),
         }
         super().__init__(size, settings=defaults | settings, snapshot_every=snapshot_every)
 

@@ -46,6 +46,12 @@ BUGS = [
     (planted.broker_that_gives_up, "broker died", ["pause"], []),
     (planted.request_that_fails, "traceback", ["pause"], []),
 ]
+TRANSACTION_BUGS = [
+    (planted.aborted_transactions_that_are_not_listed, "aborted record read", ["pause"], []),
+    (planted.markers_that_skip_a_partition, "transaction hangs", ["pause"], []),
+    (planted.commits_that_abort_one_partition, "partial transaction", ["pause"], []),
+]
+BUGS += TRANSACTION_BUGS
 
 
 @pytest.mark.parametrize(
@@ -55,6 +61,7 @@ def test_a_planted_bug_is_caught(monkeypatch, plant, rule, faults, chores):
     changes = BRIEF | {
         "faults": faults,
         "chores": chores,
+        "has_transactions": plant in [bug[0] for bug in TRANSACTION_BUGS],
         "looks_inside": rule == "trusted replica incomplete",
     }
 

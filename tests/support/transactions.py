@@ -68,15 +68,19 @@ class RawProducer:
         )
         return self.wire.call(add_offsets_to_txn.API, version, request).error_code
 
-    def send(self, topic, value=b"v", partition=0, *, version=None):
-        """Only the Produce request."""
+    def produce_request(self, topic, value=b"v", partition=0):
         sequence = self.sequences.get((topic, partition), 0)
         identity = {"producer_id": self.id, "producer_epoch": self.epoch, "base_sequence": sequence}
         request = produce_request(topic, batch_of(value, key=b"k", transactional=True, **identity), partition)
         request.transactional_id = self.transactional_id
+        return request
+
+    def send(self, topic, value=b"v", partition=0, *, version=None):
+        """Only the Produce request."""
+        request = self.produce_request(topic, value, partition)
         response = self.wire.call(produce.API, version or (12 if self.bumps else 11), request)
         code = response.responses[0].partition_responses[0].error_code
-        self.sequences[topic, partition] = sequence + (code == 0)
+        self.sequences[topic, partition] = self.sequences.get((topic, partition), 0) + (code == 0)
         return code
 
     def write(self, topic, value=b"v", partition=0):

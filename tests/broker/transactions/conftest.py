@@ -1,0 +1,3 @@
+from tests.simulation.fixtures import new_scene, scene
+
+__all__ = ["new_scene", "scene"]
