@@ -7,6 +7,7 @@ from functools import partial
 
 from klamm.broker.api.clients import Clients
 from klamm.broker.api.context import Services
+from klamm.broker.api.routes import ROUTES, Routes
 from klamm.broker.config.broker import BrokerConfig
 from klamm.broker.controller.controller import Controller
 from klamm.broker.controller.lifecycle import Lifecycle
@@ -39,11 +40,17 @@ class Broker:
     services: Services
 
     def __init__(
-        self, config: BrokerConfig, host: Host, store: AbstractAsyncContextManager[MetadataStore]
+        self,
+        config: BrokerConfig,
+        host: Host,
+        store: AbstractAsyncContextManager[MetadataStore],
+        routes: Routes = ROUTES,
     ) -> None:
         self._config = config
         self._host = host
         self._store = store
+        self._routes = routes
+        self._is_killed = False
         self._tasks = Tasks(self._fail)
         self._must_stop = asyncio.Event()
         self._failure: BaseException | None = None
@@ -68,6 +75,11 @@ class Broker:
 
     def stop(self) -> None:
         self._must_stop.set()
+
+    def kill(self) -> None:
+        """Stop as a killed process does: tell nobody, and write nothing more."""
+        self._is_killed = True
+        self.stop()
 
     def _fail(self, error: BaseException) -> None:
         self._failure = self._failure or error
@@ -115,7 +127,7 @@ class Broker:
             enrolments,
         )
         self._directory = directory
-        self._clients = Clients(self.services)
+        self._clients = Clients(self.services, self._routes)
         self._lifecycle = Lifecycle(config, host.random, directory, store, metadata, replicas.lease)
         self._controller = Controller(config, store, metadata, self._lifecycle)
 
@@ -152,7 +164,7 @@ class Broker:
 
     async def _shut_down(self, listener: Listener) -> None:
         replicas = self.services.replicas
-        if self._failure is None:
+        if self._failure is None and not self._is_killed:
             await self._lifecycle.leave()
         listener.close()
         await self._clients.close()
@@ -160,8 +172,11 @@ class Broker:
         self.services.groups.close()
         await self._tasks.cancel()
         self._peers.close()
-        await self._save_position()
-        await replicas.logs.close(replicas.high_watermarks())
+        if self._is_killed:
+            await replicas.logs.abandon()
+        else:
+            await self._save_position()
+            await replicas.logs.close(replicas.high_watermarks())
 
     def _every(self, interval_ms: float, work: Callable[[], Awaitable[None]]) -> None:
         async def repeat() -> None:

@@ -26,6 +26,7 @@ from klamm.broker.log.directory import IDENTITY, NODE_PREFIX
 from klamm.broker.metadata.stores.embedded import Database
 from klamm.broker.metadata.stores.served import open_served_store, serve_store
 from klamm.broker.metadata.stores.sqlite import FILE_NAME, SqliteLog
+from klamm.broker.nodes import node_config
 from klamm.broker.tasks import Tasks
 from klamm.errors import KlammError
 from klamm.net.address import Address
@@ -45,7 +46,7 @@ def serve(config: BrokerConfig, on_ready: Callable[[Address], None]) -> None:
 
 class _Supervisor:
     def __init__(self, config: BrokerConfig) -> None:
-        self._nodes = [_node_config(config, number) for number in range(config.brokers or 1)]
+        self._nodes = [node_config(config, number) for number in range(config.brokers or 1)]
         self._directory = Path(config.data_dir)
         self._must_stop = asyncio.Event()
         self._failure: BaseException | None = None
@@ -148,21 +149,6 @@ class _Supervisor:
             child.send_signal(signal.SIGCONT)
             await asyncio.sleep(STOP_SECONDS)
             child.kill()
-
-
-def _node_config(config: BrokerConfig, number: int) -> BrokerConfig:
-    def shifted(address: Address) -> Address:
-        return address._replace(port=address.port and address.port + number)
-
-    node_id = config.node_id + number
-    return replace(
-        config,
-        node_id=node_id,
-        data_dir=str(Path(config.data_dir, f"{NODE_PREFIX}{node_id}")),
-        listen=shifted(config.listen),
-        advertise=config.advertise and shifted(config.advertise),
-        static=config.static | {"node.id": str(node_id)},
-    )
 
 
 def _run_child() -> None:

@@ -5,6 +5,7 @@ from typing import Final
 
 from klamm.broker.api.context import Services
 from klamm.broker.api.dispatch import Dispatcher
+from klamm.broker.api.routes import Routes
 from klamm.broker.tasks import Tasks
 from klamm.net.network import Stream
 
@@ -13,7 +14,8 @@ IDLE_CHECKS: Final = 4
 
 
 class Clients:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, routes: Routes) -> None:
+        self._routes = routes
         self._services = services
         # With the number of checks in a row that found each idle.
         self._connected: dict[Dispatcher, int] = {}
@@ -21,7 +23,8 @@ class Clients:
         self._requests = Tasks(on_failure=lambda error: None)
 
     def accept(self, stream: Stream) -> None:
-        self._connected[Dispatcher(self._services, stream, self._requests.start, self._forget)] = 0
+        client = Dispatcher(self._services, self._routes, stream, self._requests.start, self._forget)
+        self._connected[client] = 0
 
     async def close_idle(self) -> None:
         max_idle_ms = self._services.config.connections_max_idle_ms

@@ -13,7 +13,7 @@ from typing import Any, Final
 
 from klamm.broker.api.api_versions import refuse_version
 from klamm.broker.api.context import Call, Services
-from klamm.broker.api.routes import ROUTES
+from klamm.broker.api.routes import Routes
 from klamm.errors import ProtocolError
 from klamm.net.connection import Connection
 from klamm.net.network import Stream
@@ -39,11 +39,13 @@ class Dispatcher:
     def __init__(
         self,
         broker: Services,
+        routes: Routes,
         stream: Stream,
         start_task: Callable[[Any], "asyncio.Task[Any]"],
         on_close: Callable[["Dispatcher"], None],
     ) -> None:
         self._broker = broker
+        self._routes = routes
         self._host = stream.peer_host
         self._start_task = start_task
         self._on_close = on_close
@@ -64,7 +66,7 @@ class Dispatcher:
         ):
             return False
 
-        route = ROUTES.get(key)
+        route = self._routes.get(key)
         if route is None:
             raise ProtocolError(f"API {key} is not served.")
         answer: Any
@@ -110,7 +112,7 @@ class Dispatcher:
             first = self._outstanding[0]
             response = first.answer
             if not isinstance(response, Message):
-                if not response.done():
+                if not response.done() or response.cancelled():
                     return
                 response = response.result()
             self._outstanding.popleft()

@@ -1,6 +1,6 @@
 """The one place that says which APIs are served, and by what. Every declared version of each is."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any, Final, NamedTuple
 
@@ -82,6 +82,10 @@ Handler = Callable[[Services, RequestT, Call], ResponseT | Awaitable[ResponseT] 
 class Route(NamedTuple):
     api: Api[Any, Any]
     handle: Handler[Any, Any]
+
+
+# By API key. A broker is handed its routes, so that `klamm.testing` can put faults in front of handlers.
+Routes = Mapping[int, Route]
 
 
 def _route(api: Api[RequestT, ResponseT], handle: Handler[RequestT, ResponseT]) -> Route:

@@ -77,6 +77,8 @@ class LocalFile:
 
 
 class LocalDisk:
+    _file = LocalFile
+
     def __init__(self) -> None:
         limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         # The rest is left to sockets, to files that are still being sent, and to the program around us.
@@ -85,10 +87,10 @@ class LocalDisk:
         self._threads: Executor | None = None
 
     def open(self, path: str) -> File:
-        return LocalFile(os.open(path, os.O_RDWR))
+        return self._file(os.open(path, os.O_RDWR))
 
     def create(self, path: str) -> File:
-        return LocalFile(os.open(path, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o666))
+        return self._file(os.open(path, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o666))
 
     def exists(self, path: str) -> bool:
         return os.path.exists(path)

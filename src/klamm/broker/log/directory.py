@@ -160,6 +160,8 @@ class DataDirectory:
         self._state_file.sync()
 
     def close(self) -> None:
+        # A process that goes on should not have to wait for the garbage collector to close the file.
+        del self._state_file
         self._disk.unlock(f"{self.path}/{LOCK}")
 
     def _write_state(self) -> None:

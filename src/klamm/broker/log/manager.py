@@ -188,6 +188,12 @@ class LogManager:
             except OSError as error:
                 logger.warning("%s", storage_error(self._directory.path, error))
 
+    async def abandon(self) -> None:
+        """Let go of the files as they are. The next start recovers them."""
+        for log in self._logs.values():
+            log.abandon(KafkaStorageError(f"{log.path!r} is closed."))
+        await self.idle()
+
     def _path_of(self, key: Partition) -> str:
         return f"{self._directory.path}/{key[0]}-{key[1]}"
 
