@@ -7,25 +7,30 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from klamm import errors
+    from klamm import errors, testing
+    from klamm.broker.embedded.broker import Broker
     from klamm.client.types import GroupMetadata, OffsetAndMetadata, TopicPartition
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Broker",
     "GroupMetadata",
     "OffsetAndMetadata",
     "TopicPartition",
     "__version__",
     "errors",
+    "testing",
 ]
 
 # Where each name is defined. A submodule is its own home.
 _HOMES = {
+    "Broker": "klamm.broker.embedded.broker",
     "GroupMetadata": "klamm.client.types",
     "OffsetAndMetadata": "klamm.client.types",
     "TopicPartition": "klamm.client.types",
     "errors": "klamm.errors",
+    "testing": "klamm.testing",
 }
 
 # Hidden from type checkers, which would otherwise accept any misspelt name.
