@@ -85,7 +85,7 @@ def latest_offset_from_a_new_leader_at_once(monkeypatch):
 
 
 def coordinator_that_does_not_load(monkeypatch):
-    async def replay_nothing(self, apply):
+    async def replay_nothing(self, *_, **__):
         pass
 
     monkeypatch.setattr(CoordinatorLog, "replay", replay_nothing)
