@@ -7,6 +7,7 @@ import pytest
 from confluent_kafka import ConsumerGroupType, KafkaException, Producer
 from confluent_kafka.admin import NewPartitions
 
+from tests.broker.groups.client import Group
 from tests.interop.clients.confluent import ConfluentClient
 from tests.interop.clients.java import JavaClient
 from tests.interop.clients.member import HEARTBEAT_MS, poll_until, poll_until_balanced
@@ -126,6 +127,7 @@ def test_members_keep_their_partitions_and_offsets_when_the_coordinator_is_kille
 
     server.kill()
     server.start()
+    Group(server.address, group.name).close()  # It waits for the coordinator.
     assert committed_offsets(server, group.name, topic_name) == dict.fromkeys(range(4), 3)
     for member in members:
         member.records.clear()
