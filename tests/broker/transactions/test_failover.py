@@ -2,6 +2,8 @@
 
 import asyncio
 from copy import copy
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -211,3 +213,20 @@ def test_an_unused_id_expires_for_good_but_not_one_with_an_open_transaction(scen
     fail_over(scene)
     assert idle.enrol(TOPIC) == errors.InvalidProducerIdMapping.code
     assert busy.end(True) == 0
+
+
+def test_a_coordinator_that_has_not_heard_of_its_successor_gives_no_verdict(scene):
+    scene.ask(requests.reassign, 1, TRANSACTIONS_TOPIC, 0, [4, 3, 5])
+    producer = started(scene).write(TOPIC)
+    assert producer.end(False) == 0
+    scene.run(1)
+    # It goes on renewing its session, but hears of no change.
+    scene[COORDINATOR].broker.services.metadata._take = lambda item: None
+    scene.ask(requests.elect_preferred, 1)
+    scene.run(1)
+    producer.write(TOPIC)
+
+    misled = copy(producer)
+    misled.wire = SimpleNamespace(call=partial(scene.call, COORDINATOR))
+    assert misled.end(False) == errors.CoordinatorNotAvailable.code
+    assert misled.end(True) == errors.CoordinatorNotAvailable.code

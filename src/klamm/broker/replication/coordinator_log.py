@@ -53,6 +53,11 @@ class CoordinatorLog:
         self._clock = clock
         self._commit_timeout = commit_timeout
 
+    @property
+    def is_replicated(self) -> bool:
+        """Whether another broker could take over without this one's knowledge."""
+        return len(self.leader.partition.state.replicas) > 1
+
     def write(
         self, records: Sequence[tuple[bytes, bytes | None]], producer: tuple[int, int] | None = None
     ) -> None:

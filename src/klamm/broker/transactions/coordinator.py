@@ -93,8 +93,8 @@ class TransactionCoordinator:
         try:
             shard = self.shard(transactional_id)
             if verify_only:
-                missing = await shard.read(
-                    lambda known: state.not_enrolled(known.get(transactional_id), producer, partitions)
+                missing = await shard.judge(
+                    transactional_id, lambda known: state.not_enrolled(known, producer, partitions)
                 )
                 return dict.fromkeys(partitions, 0) | dict.fromkeys(missing, TransactionAbortable.code)
             await shard.settled(transactional_id)

@@ -14,7 +14,6 @@ from klamm.broker.replication.leader import Leader
 from klamm.broker.transactions.coordinator import TransactionCoordinator
 from klamm.broker.transactions.peers import Peers
 from klamm.broker.transactions.records import by_topic
-from klamm.broker.transactions.shard import EPOCHS_PER_TERM
 from klamm.broker.transactions.state import Producer, TopicPartition
 from klamm.errors import (
     ConcurrentTransactions,
@@ -71,7 +70,7 @@ class Enrolments:
         partitions = [(leader.partition.topic, leader.partition.index) for leader in leaders]
         while True:
             markers = [leader.last_marker_offset(producer.id) for leader in leaders]
-            codes = await self._ask(transactional_id, producer, partitions, leaders, enrols)
+            codes = await self._ask(transactional_id, producer, partitions, enrols)
             # After a marker, the answer may be about a transaction that has ended.
             if markers == [leader.last_marker_offset(producer.id) for leader in leaders]:
                 return {
@@ -95,21 +94,12 @@ class Enrolments:
         self._turned_away.pop(key, None)
 
     async def _ask(
-        self,
-        transactional_id: str,
-        producer: Producer,
-        partitions: list[TopicPartition],
-        leaders: Sequence[Leader],
-        enrols: bool,
+        self, transactional_id: str, producer: Producer, partitions: list[TopicPartition], enrols: bool
     ) -> dict[TopicPartition, int]:
         image = self._metadata.image
         topic = image.topics.get(TRANSACTIONS_TOPIC)
         state = topic and topic.partitions[partition_for(transactional_id, len(topic.partitions))]
         if not state or state.leader not in image.brokers:
-            return {}
-        # A marker from a later coordinator than we know of means that the one we would ask is out of date.
-        written = filter(None, (leader.producer_state(producer.id) for leader in leaders))
-        if any(known.coordinator_epoch // EPOCHS_PER_TERM > state.leader_epoch for known in written):
             return {}
         if state.leader == self._node_id:
             return await self._coordinator.enrol(

@@ -87,21 +87,34 @@ class Shard:
         finally:
             await self._log.committed()
 
+    async def judge(self, transactional_id: str, look: Callable[[Transaction | None], T]) -> T:
+        """Like `read`, for an answer that a producer will act on."""
+        self._check_serving()
+        try:
+            return look(self._known.get(transactional_id))
+        finally:
+            await self._prove_current(transactional_id)
+
     async def change(self, transactional_id: str, step: Step) -> Transaction:
         """Return or raise only when the state that `step` saw, and the one that it made, are committed."""
         new_id = None
         while True:
             self._check_serving()
+            before = self._known.get(transactional_id)
             try:
-                after = step(self._known.get(transactional_id), self._clock.wall_ms(), new_id)
+                after = step(before, self._clock.wall_ms(), new_id)
             except NeedsProducerId:
                 new_id = await self._new_producer_id()
                 continue
-            except KafkaError:
-                await self._log.committed()
+            except KafkaError as refusal:
+                if not refusal.retriable:
+                    await self._prove_current(transactional_id)
                 raise
-            self._store(transactional_id, after)
-            await self._log.committed()
+            if after is before:
+                await self._prove_current(transactional_id)
+            else:
+                self._store(transactional_id, after)
+                await self._log.committed()
             return after
 
     async def settled(self, transactional_id: str) -> None:
@@ -126,10 +139,18 @@ class Shard:
         return task
 
     def _store(self, transactional_id: str, after: Transaction) -> None:
-        if after is not self._known.get(transactional_id):
-            self._log.write([encode_record(transactional_id, after)])
-            self._known[transactional_id] = after
-            self._follow_up(transactional_id, after)
+        self._log.write([encode_record(transactional_id, after)])
+        self._known[transactional_id] = after
+        self._follow_up(transactional_id, after)
+
+    async def _prove_current(self, transactional_id: str) -> None:
+        """Write the id's state again, which commits only if no other broker has become the coordinator.
+
+        One that was replaced and has not heard yet would take an abort for a retry of the one before.
+        """
+        if self._log.is_replicated:
+            self._log.write([encode_record(transactional_id, self._known.get(transactional_id))])
+        await self._log.committed()
 
     def _follow_up(self, transactional_id: str, known: Transaction) -> None:
         if known.status is Status.Ongoing:
