@@ -223,7 +223,7 @@ def test_a_coordinator_that_has_not_heard_of_its_successor_gives_no_verdict(scen
     # It goes on renewing its session, but hears of no change.
     scene[COORDINATOR].broker.services.metadata._take = lambda item: None
     scene.ask(requests.elect_preferred, 1)
-    scene.run(1)
+    scene.wait_until(lambda: sorted(scene.state(TRANSACTIONS_TOPIC).isr) == [4, 5])
     producer.write(TOPIC)
 
     misled = copy(producer)
