@@ -29,6 +29,7 @@ EXPECTED = {
     "Recovery": ["truncation", "follower starting over", "catch-up by snapshot"],
     "Work": ["records acknowledged", "offsets committed"],
     "Transactions": ["transaction committed", "transaction aborted", "producer fenced"],
+    "Compaction": ["cleaning", "rebuild"],
 }
 TRACE_LINES = 40
 

@@ -1,7 +1,9 @@
 """What must hold inside the cluster, where clients cannot see: always, or once it has come to rest."""
 
+from klamm.broker.config.topic import DAY_MS
 from klamm.broker.log.directory import parse_partition
 from klamm.protocol.payload import Span
+from tests.broker.log.compacting import committed_records, table_of
 from tests.simulation.scheduler import Violation
 from tests.support.wire import batches_in
 
@@ -57,8 +59,12 @@ def replicas_are_identical(cluster):
     for topic in cluster.image.topics.values():
         for index, state in enumerate(topic.partitions):
             machines = [cluster[node] for node in state.replicas]
+            logs = [machine.replicas.partitions[topic.name, index].log for machine in machines]
+            if "compact" in logs[0].config.cleanup_policy and logs[0].config.max_compaction_lag_ms < DAY_MS:
+                _tables_are_identical(logs)
+                continue
             # Each replica applies retention by itself.
-            start = max(m.replicas.partitions[topic.name, index].log.start_offset for m in machines)
+            start = max(log.start_offset for log in logs)
             first, *others = [
                 {
                     offset: batch
@@ -70,6 +76,17 @@ def replicas_are_identical(cluster):
             for other in others:
                 if differing := [key for key in sorted(first | other) if first.get(key) != other.get(key)]:
                     raise Violation("replicas differ", f"{topic.name}-{index} at offset {differing[0]}")
+
+
+def _tables_are_identical(logs):
+    """Each replica cleans by itself, so their bytes differ, but not what a consumer makes of them."""
+    first, *others = [
+        table_of(committed_records(log)) | {"is stable": log.stable_offset(log.end_offset) == log.end_offset}
+        for log in logs
+    ]
+    for other in others:
+        if differing := [key for key in first | other if first.get(key) != other.get(key)]:
+            raise Violation("replicas differ", f"{logs[0].path} about {differing[0]!r}")
 
 
 def removed_copies_are_deleted(cluster):

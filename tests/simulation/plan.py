@@ -29,6 +29,8 @@ class Plan:
     # The keyword arguments of Cluster.
     cluster: dict
     has_transactions: bool
+    # Adds a keyed topic, and has it, the transactions' topic and the internal ones cleaned all the time.
+    has_compaction: bool
     # Without this, only what clients see can fail a run before it has come to rest.
     looks_inside: bool = True
 
@@ -36,6 +38,19 @@ class Plan:
         """Never fewer than the minimum ISR, which would lower that minimum, and the promise with it."""
         factor = random.choice([3, 3, random.randint(1, 4)])
         return random.sample(range(1, self.size + 1), min(self.size, max(self.min_isr, factor)))
+
+    def settings_for_cleaning(self, seed):
+        """The broker's settings, with a cleaner that gets through many rounds in a short run."""
+        choice, settings = Random(f"cleaning {seed}").choice, self.cluster["settings"]
+        lags = {
+            "log.cleaner.max.compaction.lag.ms": choice(["200", "1000"]),
+            "log.cleaner.delete.retention.ms": choice(["200", "200", "2000"]),
+        }
+        return settings | {
+            "static": settings["static"] | lags,
+            "log_cleaner_backoff_ms": choice([200, 500]),
+            "log_cleaner_dedupe_buffer_size": choice([3000, 1 << 20]),
+        }
 
 
 def draw(seed):
@@ -102,4 +117,5 @@ def draw(seed):
             "snapshot_every": choice([2, 7, 1000]),
         },
         has_transactions=random.random() < 0.6,
+        has_compaction=random.random() < 0.5,
     )

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from klamm.broker.api import fetch as api_fetch
+from klamm.broker.log.cleaner import verdicts
 from klamm.broker.log.manager import LogManager
 from klamm.broker.log.producers import Producers
 from klamm.broker.metadata import elections, producer_ids
@@ -136,3 +137,15 @@ def commits_that_abort_one_partition(monkeypatch):
         return append(self, *arguments, commit=commit and self.partition.index == 0, **options)
 
     monkeypatch.setattr(Leader, "append_marker", halfway)
+
+
+def stale_replicas_that_just_go_on(monkeypatch):
+    """What Kafka does."""
+    monkeypatch.setattr(Follower, "_can_go_on", lambda self, snapshot: True)
+
+
+def cleaning_that_drops_every_record(monkeypatch):
+    async def drop(self, header, data, at):
+        return verdicts.DROPPED
+
+    monkeypatch.setattr(verdicts.Verdicts, "_sift", drop)

@@ -12,7 +12,7 @@ from tests.simulation.faults import Faults
 from tests.simulation.history import History
 from tests.simulation.plan import draw
 from tests.simulation.scheduler import Violation
-from tests.simulation.workloads import transactions
+from tests.simulation.workloads import keyed, transactions
 from tests.simulation.workloads.administrator import SHORT_LIVED, TRIMMED, Administrator
 from tests.simulation.workloads.consumer import Consumer
 from tests.simulation.workloads.groups import Counters, Member
@@ -34,6 +34,8 @@ class Outcome(NamedTuple):
 def simulate(seed, **changes):
     """`changes` replace parts of the seed's plan."""
     plan = replace(draw(seed), **changes)
+    if plan.has_compaction:
+        plan = replace(plan, cluster=plan.cluster | {"settings": plan.settings_for_cleaning(seed)})
     cluster = Cluster(plan.size, seed=seed, **plan.cluster)
     cluster.trace.note("plan", plan)
     violation = None
@@ -71,6 +73,10 @@ class Run:
         books, workloads = None, []
         if self.plan.has_transactions:
             books, workloads = cluster.finish(client.start(transactions.begin(self, client)))
+        tables = []
+        if self.plan.has_compaction:
+            tables.append(cluster.finish(client.start(keyed.begin(self, client))))
+            workloads += [(workload, *tables) for workload in keyed.WORKLOADS]
         for workload in workloads:
             self._start(*workload)
 
@@ -78,7 +84,7 @@ class Run:
         faults.start()
         if self.plan.looks_inside:
             cluster.store.on_append.append(
-                lambda _: checks.trusted_replicas_are_complete(cluster, self.histories)
+                lambda _: checks.trusted_replicas_are_complete(cluster, self.histories + tables)
             )
         cluster.run(self.plan.seconds)
         faults.heal()
@@ -99,6 +105,8 @@ class Run:
             cluster.finish(client.start(books.check(client)), PATIENCE_SECONDS * 2)
         cluster.run(1)
         self._wait_for(lambda: checks.unsettled(cluster))
+        for table in tables:
+            table.check_replicas(cluster)
         for check in checks.AT_REST:
             check(cluster)
         if not self.plan.is_reckless:

@@ -51,7 +51,11 @@ TRANSACTION_BUGS = [
     (planted.markers_that_skip_a_partition, "transaction hangs", ["pause"], []),
     (planted.commits_that_abort_one_partition, "partial transaction", ["pause"], []),
 ]
-BUGS += TRANSACTION_BUGS
+COMPACTION_BUGS = [
+    (planted.stale_replicas_that_just_go_on, "deleted key revived", ["isolated broker", "crash"], []),
+    (planted.cleaning_that_drops_every_record, "last value lost", ["pause"], []),
+]
+BUGS += TRANSACTION_BUGS + COMPACTION_BUGS
 
 
 @pytest.mark.parametrize(
@@ -62,6 +66,7 @@ def test_a_planted_bug_is_caught(monkeypatch, plant, rule, faults, chores):
         "faults": faults,
         "chores": chores,
         "has_transactions": plant in [bug[0] for bug in TRANSACTION_BUGS],
+        "has_compaction": plant in [bug[0] for bug in COMPACTION_BUGS],
         "looks_inside": rule == "trusted replica incomplete",
     }
 

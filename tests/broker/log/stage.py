@@ -1,51 +1,27 @@
-"""One partition on a simulated cluster, which a test drives a step at a time."""
+"""A scene whose script also plays the coordinators, and writes to the leader of "t" directly."""
 
 from contextlib import contextmanager
 
 from klamm.errors import KafkaError
 from klamm.records.header import read_header
-from tests.simulation import requests
-from tests.simulation.cluster import Cluster
+from tests.simulation.scene import TOPIC, Scene
 
 
-class Stage:
-    def __init__(self, cluster, config):
-        self.cluster = cluster
-        self.client = cluster.new_client()
-        created = self.ask(requests.create_topic, 1, "t", [list(cluster.machines)], config)
-        assert created.error_code == 0
-        cluster.run(1)
-
-    @property
-    def state(self):
-        return self.cluster.image.topics["t"].partitions[0]
-
+class Stage(Scene):
     @property
     def leader(self):
-        return self.cluster[self.state.leader].replicas.leaders["t", 0]
-
-    def log_of(self, node):
-        return self.cluster[node].replicas.partitions["t", 0].log
-
-    def start(self, request, *args, **options):
-        return self.client.start(request(self.client, *args, **options))
-
-    def ask(self, request, *args, **options):
-        return self.cluster.finish(self.start(request, *args, **options))
-
-    def fetch(self, offset, **options):
-        return self.ask(requests.read, self.state.leader, "t", 0, offset, **options)
+        return self[self.state().leader].replicas.leaders[TOPIC, 0]
 
     def on_leader(self, work):
-        """Call `work(leader, now_ms)` in the leader's process, as a coordinator there would."""
+        """Call `work(leader, now_ms)` in the leader's process."""
 
         async def call():
             try:
-                return work(self.leader, self.cluster.clock.wall_ms()), None
+                return work(self.leader, self.clock.wall_ms()), None
             except KafkaError as error:
                 return None, error
 
-        result, error = self.cluster.finish(self.cluster[self.state.leader].process.create_task(call()))
+        result, error = self.finish(self[self.state().leader].process.create_task(call()))
         if error is not None:
             raise error
         return result
@@ -55,16 +31,17 @@ class Stage:
             lambda leader, now: leader.append(read_header(data), data, 0, all_replicas=False, now_ms=now)
         )
 
-    def end(self, producer, *, commit, epoch=0, bumps_epoch=False):
+    def end(self, producer, *, commit):
         return self.on_leader(
             lambda leader, now: leader.append_marker(
-                producer, epoch, 0, commit=commit, bumps_epoch=bumps_epoch, now_ms=now
+                producer, 0, 0, commit=commit, bumps_epoch=False, now_ms=now
             )
         )
 
 
 @contextmanager
 def staged(size, config=None, **settings):
-    with Cluster(size, settings=settings) as cluster:
-        cluster.start()
-        yield Stage(cluster, config or {})
+    with Stage(size, **settings) as stage:
+        stage.start()
+        stage.create(list(stage.machines), **config or {})
+        yield stage

@@ -58,7 +58,7 @@ def test_list_offsets_is_bounded_by_the_last_stable_offset():
         def look_up(timestamp, isolation):
             topic = list_offsets.ListOffsetsTopic("t", [list_offsets.ListOffsetsPartition(0, -1, timestamp)])
             request = list_offsets.ListOffsetsRequest(-1, isolation, [topic])
-            return stage.ask(Client.call, 1, list_offsets.API, 9, request).topics[0].partitions[0].offset
+            return stage.call(1, list_offsets.API, 9, request).topics[0].partitions[0].offset
 
         assert [look_up(timestamp, 1) for timestamp in (-1, -3, NOW + 1)] == [1, 0, -1]
         assert [look_up(timestamp, 0) for timestamp in (-1, -3, NOW + 1)] == [2, 1, 1]
@@ -66,25 +66,24 @@ def test_list_offsets_is_bounded_by_the_last_stable_offset():
 
 def test_a_parked_fetch_of_a_session_wakes_when_the_marker_is_replicated_and_not_before():
     with staged(2) as stage:
-        cluster = stage.cluster
         stage.append(in_transaction(7))
-        cluster.run(0.1)
+        stage.run(0.1)
         first = stage.ask(
             Client.call, 1, fetch.API, 12, fetch_request("t", 0, isolation_level=1, session_epoch=0)
         )
         again = fetch.FetchRequest(
             max_wait_ms=2500, min_bytes=1, isolation_level=1, session_id=first.session_id, session_epoch=1
         )
-        parked = stage.start(Client.call, 1, fetch.API, 12, again)
+        parked = stage.begin(Client.call, 1, fetch.API, 12, again)
         stage.append(in_transaction(7, 1))
-        cluster.run(0.1)
-        cluster[2].pause()
+        stage.run(0.1)
+        stage[2].pause()
         stage.end(7, commit=True)
-        cluster.run(0.5)
+        stage.run(0.5)
         assert not parked.done()
 
-        cluster[2].resume()
-        answer = cluster.finish(parked, 0.1).responses[0].partitions[0]
+        stage[2].resume()
+        answer = stage.finish(parked, 0.1).responses[0].partitions[0]
         assert (offsets(answer), answer.last_stable_offset) == ([0, 1, 2], 3)
 
 
@@ -93,9 +92,9 @@ def test_a_new_leader_knows_the_open_and_the_aborted_transactions():
         stage.append(in_transaction(7))
         stage.end(7, commit=False)
         stage.append(in_transaction(8))
-        stage.cluster.run(0.1)
-        stage.cluster[1].crash()
-        stage.cluster.run(10)
+        stage.run(0.1)
+        stage[1].crash()
+        stage.run(10)
         answer = stage.fetch(0, isolation_level=1)
         assert (offsets(answer), aborted(answer)) == ([0, 1], [(7, 0)])
         leader = stage.leader
@@ -104,9 +103,7 @@ def test_a_new_leader_knows_the_open_and_the_aborted_transactions():
 
         request = describe_producers.DescribeProducersRequest([describe_producers.TopicRequest("t", [0])])
         for node in (2, 3):
-            (described,) = (
-                stage.ask(Client.call, node, describe_producers.API, 0, request).topics[0].partitions
-            )
+            (described,) = stage.call(node, describe_producers.API, 0, request).topics[0].partitions
             assert [
                 (found.producer_id, found.coordinator_epoch, found.current_txn_start_offset)
                 for found in described.active_producers
@@ -116,17 +113,17 @@ def test_a_new_leader_knows_the_open_and_the_aborted_transactions():
 def test_a_marker_is_announced_once_it_is_in_the_log_and_refused_under_the_minimum_isr():
     with staged(2, {"min.insync.replicas": 2}) as stage:
         heard = []
-        stage.leader.on_marker = lambda *marker: heard.append((*marker, stage.log_of(1).end_offset))
+        stage.leader.on_marker = lambda *marker: heard.append((*marker, stage.copy(1).log.end_offset))
         stage.end(7, commit=True)
-        stage.cluster[2].crash()
-        stage.cluster.run(10)
+        stage[2].crash()
+        stage.run(10)
         with pytest.raises(NotEnoughReplicas):
             stage.end(8, commit=False)
         assert heard == [(7, True, 1)]
 
 
 def test_only_internal_topics_take_a_producers_batch_without_a_sequence():
-    with staged(1, offsets_topic_num_partitions=1) as stage:
+    with staged(1) as stage:
         data = in_transaction(7, -1)
         with pytest.raises(InvalidRecord):
             stage.append(data)
@@ -134,8 +131,8 @@ def test_only_internal_topics_take_a_producers_batch_without_a_sequence():
             stage.append(in_transaction(-1))
 
         stage.ask(requests.find_coordinator_of, 1, "g")
-        stage.cluster.run(1)
-        internal = stage.cluster[1].replicas.leaders["__consumer_offsets", 0]
+        stage.run(1)
+        internal = stage[1].replicas.leaders["__consumer_offsets", 0]
         data = batch_of(b"v", key=b"k", timestamp=NOW, producer_id=7, producer_epoch=0, transactional=True)
         for _ in range(2):
             stage.on_leader(

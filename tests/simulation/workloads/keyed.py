@@ -1,11 +1,10 @@
 """A compacted topic: writers that set and delete a few keys, and the check of what is left of them."""
 
 from klamm import errors
-from klamm.protocol.payload import Span
 from klamm.records.build import build_batch
 from klamm.records.read import Record
+from tests.broker.log.compacting import committed_records, table_of
 from tests.simulation import requests
-from tests.simulation.checks import stored_batches
 from tests.simulation.history import History
 from tests.simulation.scheduler import Violation
 from tests.simulation.workloads.producers import RETRIABLE, CarelessProducer, IdempotentProducer
@@ -14,11 +13,6 @@ from tests.support.wire import batches_in, records_in
 COMPACTED = "compacted"
 # Acknowledged writes and careless ones have keys of their own, so the former's last values are known.
 CARELESS = b"careless "
-
-
-def table_of(records):
-    latest = {record.key: record.value for record in records}
-    return {key: value for key, value in latest.items() if value is not None}
 
 
 def _new_records(client, prefix):
@@ -40,19 +34,27 @@ class Table(History):
         self.written = []
 
     def check_replicas(self, cluster):
-        """Each replica cleans by itself, so their bytes differ, but not what they say about a key."""
-        expected, tables = table_of(self.written), []
+        expected = table_of(self.written)
         for node in cluster.image.topics[COMPACTED].partitions[0].replicas:
-            data = b"".join(stored_batches(cluster[node], COMPACTED, 0).values())
-            tables.append(table := table_of(records_in(Span(data))))
+            table = table_of(committed_records(cluster[node].replicas.partitions[COMPACTED, 0].log))
             for key, value in expected.items():
                 if table.get(key) != value:
                     self.fail("last value lost", f"broker {node} has {table.get(key)} for {key}, not {value}")
             for key in table:
                 if key not in expected and not key.startswith(CARELESS):
                     self.fail("deleted key revived", f"broker {node} has {key}")
-            if table != tables[0]:
-                self.fail("replicas differ", f"{self} has other keys or values on broker {node}")
+
+
+async def begin(run, client):
+    while COMPACTED not in run.cluster.image.topics:
+        config = run.plan.topic_config | {
+            "cleanup.policy": "compact",
+            "internal.segment.bytes": client.random.choice([1000, 10_000]),
+        }
+        await requests.create_topic(
+            client, client.any_broker(), COMPACTED, [run.plan.replicas(client.random)], config
+        )
+    return Table(run.cluster.image.topics[COMPACTED].id, is_promised=not run.plan.is_reckless)
 
 
 class KeyedProducer(IdempotentProducer):
@@ -66,8 +68,12 @@ class KeyedProducer(IdempotentProducer):
             if live := list(table_of(table.written[-40:])):
                 records.append(Record(client.random.choice(live), None, client.clock.wall_ms()))
             codec = client.random.choice([0, 0, 2])
-            batch = build_batch(records, codec=codec, producer_id=producer_id, producer_epoch=0, base_sequence=sequence)
-            while (result := (await self._send([batch], acks=-1))[0]) is None or result.error_code in RETRIABLE:
+            batch = build_batch(
+                records, codec=codec, producer_id=producer_id, producer_epoch=0, base_sequence=sequence
+            )
+            while (
+                result := (await self._send([batch], acks=-1))[0]
+            ) is None or result.error_code in RETRIABLE:
                 await client.doubt_leader(table.topic_id, 0)
             if result.error_code == errors.OutOfOrderSequenceNumber.code and not table.is_promised:
                 return
@@ -97,7 +103,9 @@ class TableReader:
         client, table, position = self._client, self._table, 0
         while self._run.is_busy:
             found = await client.leader_of(table.topic_id, 0)
-            data = found and await requests.read(client, found[0], table.topic_id, 0, position, epoch=found[1])
+            data = found and await requests.read(
+                client, found[0], table.topic_id, 0, position, epoch=found[1]
+            )
             if data is None or data.error_code:
                 position = 0
                 await client.doubt_leader(table.topic_id, 0)
@@ -109,6 +117,9 @@ class TableReader:
                 raise Violation("wrong record served", f"{table} gave a batch before offset {position}")
             position = max(ends, default=0)
             await self._run.think(client.random)
+
+
+WORKLOADS = [KeyedProducer, CarelessKeyedProducer, TableReader]
 
 
 def _describe(record):

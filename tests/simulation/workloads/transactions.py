@@ -100,7 +100,11 @@ async def begin(run, client):
     """Create the topic, and return the books with the workloads to start on them."""
     while TOPIC not in run.cluster.image.topics:
         assignments = [run.plan.replicas(client.random) for _ in range(PARTITIONS)]
-        await requests.create_topic(client, client.any_broker(), TOPIC, assignments, run.plan.topic_config)
+        # Every record has a key of its own, so cleaning takes only what was aborted, and its markers.
+        config = run.plan.topic_config | {
+            "cleanup.policy": "compact" if run.plan.has_compaction else "delete"
+        }
+        await requests.create_topic(client, client.any_broker(), TOPIC, assignments, config)
     await _coordinator(client, "any", TRANSACTION_KEY)
     books = Books(run)
     producers = [(TransactionalProducer, books, name) for name in ("kip-890", "old protocol")]
@@ -250,6 +254,7 @@ class TransactionalProducer:
         identity = dict(zip(("producer_id", "producer_epoch"), self._identity, strict=True))
         batch = batch_of(
             value,
+            key=value,
             timestamp=client.clock.wall_ms(),
             transactional=True,
             base_sequence=self._sequences[index],
