@@ -1,6 +1,7 @@
 """Compaction on whole brokers, above all with replicas away while tombstones and markers are purged."""
 
 import pytest
+from msgspec.structs import replace
 
 from klamm.broker.metadata.image import OFFSETS_TOPIC
 from klamm.protocol.messages import delete_groups
@@ -87,15 +88,22 @@ def test_a_replica_that_missed_what_was_purged_is_rebuilt_and_can_then_lead(stor
         assert (stage.state().leader, table_on(stage, 2), rebuilds(stage)) == (2, expected, 1)
 
 
-def test_a_rebuilt_leader_that_purged_nothing_itself_has_the_next_stale_replica_rebuilt():
+def test_a_rebuilt_leader_that_purged_nothing_itself_syncs_and_has_the_next_stale_replica_rebuilt():
     with staged(3, COMPACTED, **SETTINGS) as stage:
         put(stage, b"x", b"1"), put(stage, b"a", b"1")
         kill(stage, 2), kill(stage, 3)
         put(stage, b"a", None), put(stage, b"b", b"1")
         stage.run(2)
+        stage[2].config = replace(stage[2].config, log_cleaner_enable=False)
         bring_back(stage, 2)
-        kill(stage, 1), kill(stage, 2)
-        bring_back(stage, 2), bring_back(stage, 3)
+        kill(stage, 1)
+        leaders_log = stage.copy(2).log
+        assert leaders_log.synced_offset == 0
+        stage[3].start()
+        stage.wait_until(lambda: rebuilds(stage) == 2)
+        # Broker 3 has just given up the only other copy that is up.
+        assert leaders_log.synced_offset == leaders_log.end_offset
+        stage.wait_for_isr(2, 3)
         assert table_on(stage, 3) == {b"x": b"1", b"b": b"1"}
 
 
