@@ -12,6 +12,10 @@ from setuptools.errors import CompileError
 
 # Only what a profile names: each entry makes every install slower.
 COMPILED_MODULES = [
+    "src/klamm/client/consumer/feed.py",
+    "src/klamm/client/consumer/iterators.py",
+    "src/klamm/client/consumer/reader.py",
+    "src/klamm/client/consumer/record.py",
     "src/klamm/protocol/codec.py",
     "src/klamm/protocol/frames.py",
     "src/klamm/protocol/payload.py",

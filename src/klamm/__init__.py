@@ -9,14 +9,21 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from klamm import errors, testing
     from klamm.broker.embedded.broker import Broker
-    from klamm.client.types import GroupMetadata, OffsetAndMetadata, TopicPartition
+    from klamm.client.consumer.asynchronous import AsyncConsumer
+    from klamm.client.consumer.blocking import Consumer
+    from klamm.client.consumer.record import Record
+    from klamm.client.types import GroupMetadata, OffsetAndMetadata, OffsetAndTimestamp, TopicPartition
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "AsyncConsumer",
     "Broker",
+    "Consumer",
     "GroupMetadata",
     "OffsetAndMetadata",
+    "OffsetAndTimestamp",
+    "Record",
     "TopicPartition",
     "__version__",
     "errors",
@@ -25,9 +32,13 @@ __all__ = [
 
 # Where each name is defined. A submodule is its own home.
 _HOMES = {
+    "AsyncConsumer": "klamm.client.consumer.asynchronous",
     "Broker": "klamm.broker.embedded.broker",
+    "Consumer": "klamm.client.consumer.blocking",
     "GroupMetadata": "klamm.client.types",
     "OffsetAndMetadata": "klamm.client.types",
+    "OffsetAndTimestamp": "klamm.client.types",
+    "Record": "klamm.client.consumer.record",
     "TopicPartition": "klamm.client.types",
     "errors": "klamm.errors",
     "testing": "klamm.testing",

@@ -21,6 +21,13 @@ class OffsetAndMetadata(NamedTuple):
     leader_epoch: int = -1
 
 
+class OffsetAndTimestamp(NamedTuple):
+    """A record's offset, and its timestamp in epoch milliseconds."""
+
+    offset: int
+    timestamp: int
+
+
 class GroupMetadata(NamedTuple):
     """A consumer's place in its group. With it, the broker refuses a deposed member's offsets."""
 

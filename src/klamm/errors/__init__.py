@@ -9,3 +9,7 @@ from klamm.errors._client import IllegalState as IllegalState
 from klamm.errors._client import TimedOut as TimedOut
 from klamm.errors._client import UsedAfterFork as UsedAfterFork
 from klamm.errors._codes import *  # noqa: F403
+from klamm.errors._consumer import CommitFailed as CommitFailed
+from klamm.errors._consumer import DeserializationError as DeserializationError
+from klamm.errors._consumer import LogTruncated as LogTruncated
+from klamm.errors._consumer import NoOffsetForPartition as NoOffsetForPartition
