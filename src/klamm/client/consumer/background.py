@@ -56,6 +56,7 @@ class Background:
     async def position(self, feed: Feed, timeout: float) -> None:
         """Wait until the feed has a position or has failed."""
         self._jobs.start("plan", self._plan)
+        self._jobs.notify()
         await self._jobs.until(lambda: feed.position != UNKNOWN or feed.failure or not feed.is_live, timeout)
         if feed.position == UNKNOWN and feed.failure is None and feed.is_live:
             why = self._brokers.metadata.error(feed.partition.topic) or self._jobs.last_warning
