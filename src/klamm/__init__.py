@@ -12,18 +12,30 @@ if TYPE_CHECKING:
     from klamm.client.consumer.asynchronous import AsyncConsumer
     from klamm.client.consumer.blocking import Consumer
     from klamm.client.consumer.record import Record
+    from klamm.client.producer.asynchronous import AsyncProducer
+    from klamm.client.producer.batch import Delivery
+    from klamm.client.producer.blocking import Producer
+    from klamm.client.producer.outcome import RecordMetadata
+    from klamm.client.producer.partitioners import SaltedPartitioner
+    from klamm.client.producer.pool import ProducerPool
     from klamm.client.types import GroupMetadata, OffsetAndMetadata, OffsetAndTimestamp, TopicPartition
 
 __version__ = "0.1.0"
 
 __all__ = [
     "AsyncConsumer",
+    "AsyncProducer",
     "Broker",
     "Consumer",
+    "Delivery",
     "GroupMetadata",
     "OffsetAndMetadata",
     "OffsetAndTimestamp",
+    "Producer",
+    "ProducerPool",
     "Record",
+    "RecordMetadata",
+    "SaltedPartitioner",
     "TopicPartition",
     "__version__",
     "errors",
@@ -33,12 +45,18 @@ __all__ = [
 # Where each name is defined. A submodule is its own home.
 _HOMES = {
     "AsyncConsumer": "klamm.client.consumer.asynchronous",
+    "AsyncProducer": "klamm.client.producer.asynchronous",
     "Broker": "klamm.broker.embedded.broker",
     "Consumer": "klamm.client.consumer.blocking",
+    "Delivery": "klamm.client.producer.batch",
     "GroupMetadata": "klamm.client.types",
     "OffsetAndMetadata": "klamm.client.types",
     "OffsetAndTimestamp": "klamm.client.types",
+    "Producer": "klamm.client.producer.blocking",
+    "ProducerPool": "klamm.client.producer.pool",
     "Record": "klamm.client.consumer.record",
+    "RecordMetadata": "klamm.client.producer.outcome",
+    "SaltedPartitioner": "klamm.client.producer.partitioners",
     "TopicPartition": "klamm.client.types",
     "errors": "klamm.errors",
     "testing": "klamm.testing",

@@ -102,11 +102,7 @@ class IoThread:
         """
         if self.is_forked:
             return
-        with self._gate:
-            is_first = not self._is_closing
-            self._is_closing = True
-            if is_first:
-                self.loop.call_soon_threadsafe(self._begin_closing, last_work)
+        is_first = self.begin_close(last_work)
         if self.is_current:
             return
         try:
@@ -119,6 +115,15 @@ class IoThread:
                 self._thread.join(CLOSE_GRACE_SECONDS)
         if is_first and self._closed.done():
             self._closed.result()
+
+    def begin_close(self, last_work: Callable[[], Coroutine[Any, Any, None]]) -> bool:
+        """`close` without the wait. Returns whether this call was the first."""
+        with self._gate:
+            is_first = not self._is_closing
+            self._is_closing = True
+            if is_first:
+                self.loop.call_soon_threadsafe(self._begin_closing, last_work)
+        return is_first
 
     def _begin_closing(self, last_work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         self._last_task = self.loop.create_task(last_work())

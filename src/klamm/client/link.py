@@ -16,6 +16,7 @@ from klamm.protocol.schema import NEVER, Api, RequestT, ResponseT
 
 # The first that carries features. Kafka has had it since 2.4.
 _API_VERSIONS_VERSION: Final = 3
+_FULL_SOCKET_SECONDS: Final = 0.002
 
 
 class Link:
@@ -92,6 +93,28 @@ class Link:
         timer = loop.call_later(seconds, self.close, f"No answer to {api.name} came in {seconds:g} s.")
         response.add_done_callback(partial(self._pass_on, api, timer, answer))
         return answer
+
+    def post(self, api: Api[RequestT, Any], version: int, request: RequestT) -> asyncio.Future[None]:
+        """Like `send`, for a request that gets no response. The future is done when the socket has it all."""
+        loop = asyncio.get_running_loop()
+        taken: asyncio.Future[None] = loop.create_future()
+        deadline = loop.time() + self._request_timeout
+
+        def look() -> None:
+            if loop.time() >= deadline:
+                self.close(f"The broker took no data for {self._request_timeout:g} s.")
+            if self.is_closed:
+                why = self._why_closed or "The connection was closed."
+                taken.set_exception(NetworkError(f"{api.name} to {self._name} failed. {why}"))
+            elif self._channel.has_unsent:
+                loop.call_later(_FULL_SOCKET_SECONDS, look)
+            else:
+                taken.set_result(None)
+
+        if not self.is_closed:
+            self._channel.post(api, version, request)
+        loop.call_soon(look)
+        return taken
 
     def _pass_on(
         self,

@@ -54,6 +54,7 @@ async def retry(
     deadline: float | None,
     backoff: Backoff,
     also: tuple[type[KafkaError], ...] = (),
+    on_error: Callable[[KafkaError], None] | None = None,
 ) -> T:
     """Repeat `attempt` while it raises a retriable error, or one of `also`.
 
@@ -71,6 +72,8 @@ async def retry(
                     if not (error.retriable or isinstance(error, also)):
                         raise
                     last = error
+                if on_error is not None:
+                    on_error(last)
                 failures += 1
                 await asyncio.sleep(backoff.after(failures))
     except TimeoutError:

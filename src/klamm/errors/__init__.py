@@ -3,10 +3,15 @@
 from klamm.errors._base import KafkaError as KafkaError
 from klamm.errors._base import KlammError as KlammError
 from klamm.errors._base import ProtocolError as ProtocolError
+from klamm.errors._client import BufferFull as BufferFull
 from klamm.errors._client import ClientClosed as ClientClosed
+from klamm.errors._client import CommitUnknown as CommitUnknown
 from klamm.errors._client import ConfigError as ConfigError
+from klamm.errors._client import DeliveryFailed as DeliveryFailed
 from klamm.errors._client import IllegalState as IllegalState
+from klamm.errors._client import SerializationError as SerializationError
 from klamm.errors._client import TimedOut as TimedOut
+from klamm.errors._client import TransactionAborted as TransactionAborted
 from klamm.errors._client import UsedAfterFork as UsedAfterFork
 from klamm.errors._codes import *  # noqa: F403
 from klamm.errors._consumer import CommitFailed as CommitFailed

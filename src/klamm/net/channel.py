@@ -30,14 +30,22 @@ class Channel:
         self, api: Api[RequestT, ResponseT], version: int, request: RequestT
     ) -> asyncio.Future[ResponseT]:
         """The future fails with NetworkError if the connection closes first."""
+        self.post(api, version, request)
+        response: asyncio.Future[ResponseT] = asyncio.get_running_loop().create_future()
+        self._waiting.append((self._correlation_id, exchange_for(api, version), response))
+        return response
+
+    def post(self, api: Api[RequestT, ResponseT], version: int, request: RequestT) -> None:
+        """Send a request that gets no response: a Produce with acks=0."""
         if self._connection.is_closed:
             raise NetworkError("The connection is closed.")
-        exchange = exchange_for(api, version)
         self._correlation_id = (self._correlation_id + 1) % 2**31
-        self._connection.send(exchange.write_request(request, self._correlation_id, self._client_id))
-        response: asyncio.Future[ResponseT] = asyncio.get_running_loop().create_future()
-        self._waiting.append((self._correlation_id, exchange, response))
-        return response
+        frame = exchange_for(api, version).write_request(request, self._correlation_id, self._client_id)
+        self._connection.send(frame)
+
+    @property
+    def has_unsent(self) -> bool:
+        return self._connection.has_unsent
 
     def close(self) -> None:
         self._connection.close()

@@ -63,6 +63,10 @@ class Connection:
         self._is_blocked = False
         self._set_reading(True)
 
+    @property
+    def has_unsent(self) -> bool:
+        return bool(self._unsent)
+
     def send(self, chunks: list[Chunk]) -> None:
         """Queue a frame. All that is queued in one turn of the loop leaves in one write."""
         if self.is_closed:

@@ -10,7 +10,7 @@ from klamm.records.header import CONTROL, NO_PRODUCER_ID, TRANSACTIONAL, BatchHe
 from klamm.records.read import Cursor, Record
 
 
-def _write_varint(out: BytesWriter, number: i64) -> None:
+def write_varint(out: BytesWriter, number: i64) -> None:
     # The sign goes in the first byte's lowest bit. Shifting the whole number for it could overflow.
     rest = ~number if number < 0 else number
     byte = (rest & 0x3F) << 1 | (1 if number < 0 else 0)
@@ -22,19 +22,32 @@ def _write_varint(out: BytesWriter, number: i64) -> None:
     out.append(byte)
 
 
-def _write_field(out: BytesWriter, field: bytes | None) -> None:
+def varint_size(number: i64) -> i64:
+    rest = (~number if number < 0 else number) >> 6
+    size: i64 = 1
+    while rest:
+        size += 1
+        rest >>= 7
+    return size
+
+
+def field_size(field: bytes | None) -> i64:
+    return 1 if field is None else varint_size(len(field)) + len(field)
+
+
+def write_field(out: BytesWriter, field: bytes | None) -> None:
     if field is None:
-        _write_varint(out, -1)
+        write_varint(out, -1)
     else:
-        _write_varint(out, len(field))
+        write_varint(out, len(field))
         out.write(field)
 
 
 def _start_record(timestamp_delta: i64, offset_delta: i64) -> BytesWriter:
     record = BytesWriter()
     record.append(0)
-    _write_varint(record, timestamp_delta)
-    _write_varint(record, offset_delta)
+    write_varint(record, timestamp_delta)
+    write_varint(record, offset_delta)
     return record
 
 
@@ -62,13 +75,13 @@ def build_batch(
     for index, record in enumerate(records):
         header.max_timestamp = max(header.max_timestamp, record.timestamp)
         body = _start_record(record.timestamp - header.base_timestamp, index)
-        _write_field(body, record.key)
-        _write_field(body, record.value)
-        _write_varint(body, len(record.headers))
+        write_field(body, record.key)
+        write_field(body, record.value)
+        write_varint(body, len(record.headers))
         for name, value in record.headers:
-            _write_field(body, name.encode())
-            _write_field(body, value)
-        _write_field(out, body.getvalue())
+            write_field(body, name.encode())
+            write_field(body, value)
+        write_field(out, body.getvalue())
     return seal(header, compress(codec, out.getvalue()))
 
 
@@ -76,7 +89,7 @@ def write_record(out: BytesWriter, cursor: Cursor, timestamp_delta: i64, offset_
     """Write the record that the cursor last stepped over, with other deltas."""
     body = _start_record(timestamp_delta, offset_delta)
     body.write(cursor.data[cursor.fields_at : cursor.at])
-    _write_field(out, body.getvalue())
+    write_field(out, body.getvalue())
 
 
 def renumber(cursor: Cursor) -> bytes:

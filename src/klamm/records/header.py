@@ -125,11 +125,12 @@ def seal(header: BatchHeader, records: bytes) -> bytes:
     write_i16_be(fields, header.producer_epoch)
     write_i32_be(fields, header.base_sequence)
     write_i32_be(fields, header.record_count)
-    checked = fields.getvalue() + records
+    checked = fields.getvalue()
 
-    header.size = CHECKED_FROM + len(checked)
+    header.size = HEADER_BYTES + len(records)
     out = BytesWriter()
     out.write(stamp(header.base_offset, header.size, header.leader_epoch))
     out.append(header.magic)
-    write_u32_be(out, crc32c(checked))
-    return out.getvalue() + checked
+    write_u32_be(out, crc32c(records, crc32c(checked)))
+    out.write(checked)
+    return out.getvalue() + records

@@ -1,0 +1,125 @@
+"""What the blocking and the async producer have in common."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Final, Generic, Protocol, Self, TypeAlias, TypeVar, Unpack
+
+from klamm.client.options import Dialect, Servers
+from klamm.client.producer import lifetime
+from klamm.client.producer.core import Core, Settings
+from klamm.client.producer.options import ProducerOptions, translate_config
+from klamm.client.producer.outcome import RecordMetadata
+from klamm.client.producer.serializers import Serializer
+from klamm.client.types import GroupMetadata, OffsetAndMetadata, TopicPartition
+from klamm.errors import ClientClosed, ConfigError, DeliveryFailed, TransactionAborted, UsedAfterFork
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    # With a default, `Producer(servers)` needs no annotation. Python has that from 3.13.
+    K = typing_extensions.TypeVar("K", default=Any)
+    V = typing_extensions.TypeVar("V", default=Any)
+else:
+    K = TypeVar("K")
+    V = TypeVar("V")
+RewoundT_co = TypeVar("RewoundT_co", covariant=True)
+
+Headers: TypeAlias = Iterable[tuple[str, bytes | str | None]] | Mapping[str, bytes | str | None]
+OnDelivery: TypeAlias = Callable[[DeliveryFailed | None, RecordMetadata | None], object]
+
+# What cleaning up may take after Ctrl-C or cancellation, which must be prompt.
+INTERRUPTED_SECONDS: Final = 1.0
+
+
+class Source(Protocol[RewoundT_co]):
+    """A consumer, as a transaction sees it."""
+
+    @property
+    def _auto_commits(self) -> bool: ...
+    def group_metadata(self) -> GroupMetadata: ...
+    def _transaction_offsets(self) -> dict[TopicPartition, OffsetAndMetadata]: ...
+    def _rewind(self) -> RewoundT_co: ...
+
+
+class Face(Generic[K, V]):
+    def __init__(
+        self,
+        bootstrap_servers: Servers,
+        *,
+        key_serializer: Serializer[K] = None,
+        value_serializer: Serializer[V] = None,
+        **options: Unpack[ProducerOptions],
+    ) -> None:
+        """Options are Kafka's, with underscores. A wrong one raises ConfigError. Nothing connects yet."""
+        self._settings = Settings.check(bootstrap_servers, key_serializer, value_serializer, options)
+        # The consumer whose records the present transaction took, until it has committed or been rewound.
+        self._source: Source[Any] | None = None
+        self._is_closed = False
+        # By process id. Threads that race to make a child's core agree through `setdefault`.
+        self._cores: dict[int, Core] = {}
+        self._start()
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, object], dialect: Dialect = "java", **options: Any) -> Self:
+        """Build from another client's dotted keys, keeping that client's partitioner. `options` win."""
+        servers, translated = translate_config(config, dialect)
+        return cls(servers, **(translated | options))
+
+    @property
+    def buffered_bytes(self) -> int:
+        """How much of `buffer_memory` is in use."""
+        core = self._cores.get(os.getpid())
+        return 0 if core is None else core.accumulator.used
+
+    def _new_core(self) -> Core:
+        raise NotImplementedError
+
+    def _start(self) -> Core:
+        candidate = self._new_core()
+        core = self._core = self._cores.setdefault(os.getpid(), candidate)
+        if core is candidate:
+            lifetime.remember(core)
+        elif candidate.io is not None:
+            candidate.io.close(lambda: candidate.close(0), 0)
+        return core
+
+    def _current(self) -> Core:
+        """This process's core. A forked child gets a new one, with nothing of the parent's."""
+        if self._is_closed:
+            raise ClientClosed("The producer is closed.")
+        core = self._cores.get(os.getpid())
+        if core is not None:
+            return core
+        if self._settings.options["transactional_id"] is not None:
+            raise UsedAfterFork(
+                "This transactional producer was created before a fork, and two processes cannot share a "
+                "transactional id. Create one in the child, with an id of its own."
+            )
+        return self._start()
+
+    def _retire(self) -> Core | None:
+        """Mark the producer closed, and return the core that is this process's to close."""
+        self._is_closed = True
+        core = self._cores.get(os.getpid())
+        if core is not None:
+            lifetime.forget(core)
+        return core
+
+    def _check_source(self, consumer: Source[Any] | None) -> None:
+        self._current().transactions.check_can_open()
+        if consumer is None:
+            return
+        if consumer._auto_commits:
+            raise ConfigError(
+                "This consumer commits its offsets by itself, even if the transaction aborts. Create it with "
+                "enable_auto_commit=False."
+            )
+        # Raises if it has no group.
+        consumer.group_metadata()
+
+
+def rewound_late() -> TransactionAborted:
+    return TransactionAborted(
+        "The previous transaction has only now been aborted, and its consumer rewound. Drop the records that "
+        "were polled meanwhile, and poll again."
+    )
