@@ -171,9 +171,8 @@ class Accumulator:
             if count:
                 self._partition(record, count)
             with self._lock:
-                refusal = self._refusal
-                if refusal is not None:
-                    break
+                if self._refusal is not None:
+                    raise self._refusal()
                 route = self.routes.get(record.topic)
                 if route is None:
                     route = self.routes[record.topic] = Route(record.topic)
@@ -185,7 +184,6 @@ class Accumulator:
                     if batch is None:
                         return None
                     return self._append(batch, record, Delivery(batch, batch.count, record.timestamp))
-        raise refusal()
 
     def set_partitions(self, topic: str, has_leader: list[bool], start: i64) -> None:
         """Take in a topic's metadata. Keyless records begin after partition `start`."""
