@@ -10,6 +10,8 @@ STORES = {"embedded": None, "etcd": EtcdCluster, "zookeeper": ZooKeeperEnsemble}
 CONFIG = {
     "broker.session.timeout.ms": 2000,
     "offsets.topic.num.partitions": 3,
+    "transaction.state.log.num.partitions": 3,
+    "log.cleaner.backoff.ms": 500,
     "group.min.session.timeout.ms": 1000,
 }
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 import psutil
 
 from klamm.protocol.messages import alter_partition_reassignments as reassign
-from klamm.protocol.messages import find_coordinator, metadata
+from klamm.protocol.messages import elect_leaders, find_coordinator, metadata
 from tests.support.process import LOOPBACK, free_ports
 from tests.support.server import KlammServer
 from tests.support.waiting import wait_until
@@ -127,6 +127,27 @@ class Cluster:
             answer = wire.call(reassign.API, 1, reassign.AlterPartitionReassignmentsRequest(topics=moves()))
         assert {p.error_code for topic in answer.responses for p in topic.partitions} == {0}
         wait_until(lambda: not moves(), "the reassignments to finish", timeout=PATIENCE, interval=0.1)
+
+    def make_leader(self, node, *topics):
+        """Have a node lead every partition of these topics, which have a replica on each node."""
+        order = [node, *(other for other in self.nodes if other != node)]
+        indexes = {topic: [p.partition_index for p in self.partitions(topic)] for topic in topics}
+        moves = [
+            reassign.ReassignableTopic(
+                topic, [reassign.ReassignablePartition(i, order) for i in indexes[topic]]
+            )
+            for topic in topics
+        ]
+        wanted = [elect_leaders.TopicPartitions(*entry) for entry in indexes.items()]
+        with self.wire() as wire:
+            wire.call(reassign.API, 1, reassign.AlterPartitionReassignmentsRequest(topics=moves))
+
+            def is_elected():
+                wire.call(elect_leaders.API, 2, elect_leaders.ElectLeadersRequest(topic_partitions=wanted))
+                views = [self.partitions(topic, witness) for topic in topics for witness in self.nodes]
+                return {partition.leader_id for view in views for partition in view} == {node}
+
+            wait_until(is_elected, f"broker {node} to lead", timeout=PATIENCE, interval=0.1)
 
 
 class ExternalCluster(Cluster):

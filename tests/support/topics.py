@@ -109,11 +109,11 @@ def produce(broker, topic, records, config=None):
     return [Record.from_confluent(reports[index]).offset for index in range(len(records))]
 
 
-def stream_topic(broker, topic):
+def stream_topic(broker, topic, config=None):
     """Yield every message that the topic holds now, checksums verified, each partition's in order."""
     starts = [start for start, _end in offset_ranges(broker, topic)]
     unfinished = set(range(len(starts)))
-    config = {"enable.partition.eof": True, "check.crcs": True, "fetch.queue.backoff.ms": 5}
+    config = {"enable.partition.eof": True, "check.crcs": True, "fetch.queue.backoff.ms": 5} | (config or {})
     with closing(new_consumer(broker, "unused", config)) as consumer:
         consumer.assign([TopicPartition(topic, partition, start) for partition, start in enumerate(starts)])
         while unfinished:
@@ -127,10 +127,10 @@ def stream_topic(broker, topic):
                 raise KafkaException(message.error())
 
 
-def read_topic(broker, topic):
+def read_topic(broker, topic, config=None):
     """Every record that the topic holds now, partition by partition."""
     return sorted(
-        map(Record.from_confluent, stream_topic(broker, topic)), key=lambda record: record.partition
+        map(Record.from_confluent, stream_topic(broker, topic, config)), key=lambda record: record.partition
     )
 
 
