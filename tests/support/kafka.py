@@ -1,10 +1,7 @@
 """Real Apache Kafka, from its Maven artifacts: the oracle of the tests and the peer of the benchmarks."""
 
 import base64
-import fcntl
 import functools
-import hashlib
-import os
 import re
 import signal
 import uuid
@@ -14,7 +11,7 @@ from pathlib import Path
 import javaproperties
 
 from tests.support.process import LOOPBACK, BrokerProcess, free_ports
-from tests.support.programs import require_program, run
+from tests.support.programs import built_once, require_program, run
 
 KAFKA_VERSION = "4.4.0"
 
@@ -28,6 +25,9 @@ POM = f"""\
     </dependency>
     <dependency>
       <groupId>org.apache.kafka</groupId><artifactId>kafka-tools</artifactId><version>{KAFKA_VERSION}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId><artifactId>kafka-streams</artifactId><version>{KAFKA_VERSION}</version>
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version>
@@ -56,20 +56,13 @@ STOCK_FLAGS = (
 @functools.cache
 def kafka_jars():
     """Return the directory of Kafka's jars. The first call on a machine downloads them with Maven."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    home = cache / "klamm" / f"kafka-{KAFKA_VERSION}-{hashlib.sha256(POM.encode()).hexdigest()[:8]}"
-    home.mkdir(parents=True, exist_ok=True)
-    jars = home / "libs"
-    with (home / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not jars.exists():
-            (home / "pom.xml").write_text(POM)
-            # Under another name until it is complete, so that an interrupted download is not used.
-            partial = home / "partial"
-            goal = ["dependency:copy-dependencies", "-DincludeScope=runtime", f"-DoutputDirectory={partial}"]
-            run(require_program("mvn"), "--batch-mode", "--quiet", *goal, cwd=home, timeout=900)
-            partial.rename(jars)
-    return jars
+
+    def download(directory):
+        (directory / "pom.xml").write_text(POM)
+        goal = ["dependency:copy-dependencies", "-DincludeScope=runtime", "-DoutputDirectory=libs"]
+        run(require_program("mvn"), "--batch-mode", "--quiet", *goal, cwd=directory, timeout=900)
+
+    return built_once(f"kafka-{KAFKA_VERSION}", POM.encode(), download) / "libs"
 
 
 def java_command(class_name, *args, flags=QUICK_START_FLAGS):

@@ -1,8 +1,12 @@
-"""Finds and runs the outside programs that some suites need."""
+"""Finds, builds and runs the outside programs that some suites need."""
 
+import fcntl
+import hashlib
+import os
 import shutil
 import subprocess
 import unittest
+from pathlib import Path
 
 
 class MissingProgram(unittest.SkipTest):
@@ -29,3 +33,19 @@ def run(*command, input=None, check=True, timeout=120, **options):
     if check and result.returncode != 0:
         raise AssertionError(f"{command} exited with {result.returncode}:\n{result.stdout}{result.stderr}")
     return result
+
+
+def built_once(name, recipe, build):
+    """Return a directory in the user's cache that `build(directory)` has filled, once for each `recipe`."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    home = cache / "klamm" / f"{name}-{hashlib.sha256(recipe).hexdigest()[:8]}"
+    home.mkdir(parents=True, exist_ok=True)
+    complete, partial = home / "complete", home / "partial"
+    with (home / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not complete.exists():
+            # Under another name until it is complete, so that an interrupted download is not used.
+            partial.mkdir(exist_ok=True)
+            build(partial)
+            partial.rename(complete)
+    return complete

@@ -1,33 +1,17 @@
 """Kafka's Java client. One JVM runs JavaClient.java for the whole session, and takes orders as JSON lines."""
 
-import json
-import subprocess
-from contextlib import contextmanager
 from pathlib import Path
 
+from tests.interop.clients.child import child_process
 from tests.interop.clients.member import HEARTBEAT_MS, POLL_MS, SESSION_MS, Member
 from tests.support.kafka import java_command
 from tests.support.programs import require_program
 from tests.support.topics import Record
 
 
-@contextmanager
 def java_process():
-    """Yield a function that gives the JVM one order and returns its answer."""
     require_program("javac")  # Running a source file takes a JDK.
-    command = java_command(Path(__file__).with_name("JavaClient.java"))
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8") as jvm:
-
-        def call(action, **arguments):
-            print(json.dumps({"action": action, **arguments}, default=bytes.hex), file=jvm.stdin, flush=True)
-            answer = json.loads(jvm.stdout.readline())
-            assert "error" not in answer, answer["error"]
-            return answer["result"]
-
-        try:
-            yield call
-        finally:
-            jvm.kill()
+    return child_process(java_command(Path(__file__).with_name("JavaClient.java")))
 
 
 def from_hex(text):
