@@ -66,7 +66,8 @@ Spec = dict[str, Any]
 
 def read_specs(jars: Path) -> dict[str, Spec]:
     specs = {}
-    for jar in jars.glob("kafka-*.jar"):
+    # Kafka Streams has a specification too, for its own use and in a looser syntax.
+    for jar in sorted(set(jars.glob("kafka-*.jar")) - set(jars.glob("kafka-streams-*.jar"))):
         with zipfile.ZipFile(jar) as archive:
             for name in archive.namelist():
                 if name.startswith("common/message/") and name.endswith(".json"):
