@@ -1,0 +1,100 @@
+"""Where partitions begin and end, and cutting off their beginnings."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Final, Literal
+
+from klamm.client.admin.core import AdminCore, Outcomes, V, by_topic, topic_partitions
+from klamm.client.admin.results import OffsetAndTimestamp
+from klamm.client.types import TopicPartition
+from klamm.protocol.messages import delete_records, list_offsets
+
+# What ListOffsets takes in place of a timestamp.
+_POSITIONS: Final = {"latest": -1, "earliest": -2}
+_MAX_TIMESTAMP: Final = -3
+_MAX_TIMESTAMP_SINCE: Final = 7
+_ISOLATION_LEVELS: Final = ("read_uncommitted", "read_committed")
+
+IsolationLevel = Literal["read_uncommitted", "read_committed"]
+
+
+class RecordCalls(AdminCore):
+    async def list_offsets(
+        self,
+        partitions: Iterable[TopicPartition],
+        at: Literal["earliest", "latest"] = "latest",
+        *,
+        isolation_level: IsolationLevel = "read_uncommitted",
+        timeout: float | None = None,
+    ) -> dict[TopicPartition, int]:
+        """The first offset of each partition, or the one after its last.
+
+        Under `read_committed` a partition ends where its oldest open transaction begins.
+        """
+        if at not in _POSITIONS:
+            raise ValueError(f"at must be 'earliest' or 'latest', not {at!r}. For a time, use offsets_for_time.")
+        outcomes = Outcomes[TopicPartition, int](topic_partitions(partitions))
+        await self._list_offsets(outcomes, lambda found: found.offset, _POSITIONS[at], isolation_level, timeout)
+        return outcomes.all()
+
+    async def offsets_for_time(
+        self,
+        partitions: Iterable[TopicPartition],
+        timestamp_ms: int | Literal["max"],
+        *,
+        isolation_level: IsolationLevel = "read_uncommitted",
+        timeout: float | None = None,
+    ) -> dict[TopicPartition, OffsetAndTimestamp | None]:
+        """Each partition's first record at or after a time, or None. "max" finds its greatest timestamp."""
+        if timestamp_ms != "max" and not (isinstance(timestamp_ms, int) and timestamp_ms >= 0):
+            raise ValueError(f"timestamp_ms must be milliseconds since 1970, or 'max', not {timestamp_ms!r}.")
+        outcomes = Outcomes[TopicPartition, OffsetAndTimestamp | None](topic_partitions(partitions))
+        timestamp = _MAX_TIMESTAMP if timestamp_ms == "max" else timestamp_ms
+        await self._list_offsets(
+            outcomes, lambda found: None if found.offset < 0 else found, timestamp, isolation_level, timeout
+        )
+        return outcomes.all()
+
+    async def delete_records(
+        self, before: Mapping[TopicPartition, int], *, timeout: float | None = None
+    ) -> dict[TopicPartition, int]:
+        """Delete each partition's records below an offset, and return where the partitions now begin."""
+        outcomes = Outcomes[TopicPartition, int](topic_partitions(before))
+        for partition, offset in before.items():
+            # To the broker -1 means everything. An offset that was "not found" must not come to that.
+            if offset < 0:
+                raise ValueError(f"The offset for {partition} is {offset}. To delete all, pass its end offset.")
+
+        async def ask(node_id: int, partitions: list[TopicPartition]) -> None:
+            cuts = by_topic(partitions, lambda p: delete_records.DeleteRecordsPartition(p.partition, before[p]))
+            topics = [delete_records.DeleteRecordsTopic(*entry) for entry in cuts]
+            request = delete_records.DeleteRecordsRequest(topics, self._broker_timeout_ms)
+            for topic in (await self._brokers.ask(node_id, delete_records.API, request, lane="changes")).topics:
+                for p in topic.partitions:
+                    outcomes.settle(TopicPartition(topic.name, p.partition_index), p.low_watermark, p.error_code)
+
+        return (await self._from_leaders("deleting records", self._deadline(timeout), outcomes, ask)).all()
+
+    async def _list_offsets(
+        self,
+        outcomes: Outcomes[TopicPartition, V],
+        result_of: Callable[[OffsetAndTimestamp], V],
+        timestamp: int,
+        isolation_level: IsolationLevel,
+        timeout: float | None,
+    ) -> None:
+        if isolation_level not in _ISOLATION_LEVELS:
+            raise ValueError(f"isolation_level must be one of {_ISOLATION_LEVELS}, not {isolation_level!r}.")
+        level = _ISOLATION_LEVELS.index(isolation_level)
+        min_version = _MAX_TIMESTAMP_SINCE if timestamp == _MAX_TIMESTAMP else 2
+
+        async def ask(node_id: int, partitions: list[TopicPartition]) -> None:
+            asked = by_topic(partitions, lambda p: list_offsets.ListOffsetsPartition(p.partition, -1, timestamp))
+            topics = [list_offsets.ListOffsetsTopic(*entry) for entry in asked]
+            request = list_offsets.ListOffsetsRequest(-1, level, topics, self._broker_timeout_ms)
+            response = await self._brokers.ask(node_id, list_offsets.API, request, min_version=min_version)
+            for topic in response.topics:
+                for p in topic.partitions:
+                    result = result_of(OffsetAndTimestamp(p.offset, p.timestamp))
+                    outcomes.settle(TopicPartition(topic.name, p.partition_index), result, p.error_code)
+
+        await self._from_leaders("listing offsets", self._deadline(timeout), outcomes, ask)
