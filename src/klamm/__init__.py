@@ -9,6 +9,23 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from klamm import errors, testing
     from klamm.broker.embedded.broker import Broker
+    from klamm.client.admin.admin import Admin, AsyncAdmin
+    from klamm.client.admin.results import (
+        BrokerDescription,
+        ClusterDescription,
+        ConfigEntry,
+        GroupDescription,
+        GroupListing,
+        LogDirDescription,
+        MemberDescription,
+        PartitionDescription,
+        ProducerDescription,
+        Reassignment,
+        ReplicaDescription,
+        TopicDescription,
+        TransactionDescription,
+        TransactionListing,
+    )
     from klamm.client.consumer.asynchronous import AsyncConsumer
     from klamm.client.consumer.blocking import Consumer
     from klamm.client.consumer.record import Record
@@ -23,20 +40,36 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Admin",
+    "AsyncAdmin",
     "AsyncConsumer",
     "AsyncProducer",
     "Broker",
+    "BrokerDescription",
+    "ClusterDescription",
+    "ConfigEntry",
     "Consumer",
     "Delivery",
+    "GroupDescription",
+    "GroupListing",
     "GroupMetadata",
+    "LogDirDescription",
+    "MemberDescription",
     "OffsetAndMetadata",
     "OffsetAndTimestamp",
+    "PartitionDescription",
     "Producer",
+    "ProducerDescription",
     "ProducerPool",
+    "Reassignment",
     "Record",
     "RecordMetadata",
+    "ReplicaDescription",
     "SaltedPartitioner",
+    "TopicDescription",
     "TopicPartition",
+    "TransactionDescription",
+    "TransactionListing",
     "__version__",
     "errors",
     "testing",
@@ -44,20 +77,36 @@ __all__ = [
 
 # Where each name is defined. A submodule is its own home.
 _HOMES = {
+    "Admin": "klamm.client.admin.admin",
+    "AsyncAdmin": "klamm.client.admin.admin",
     "AsyncConsumer": "klamm.client.consumer.asynchronous",
     "AsyncProducer": "klamm.client.producer.asynchronous",
     "Broker": "klamm.broker.embedded.broker",
+    "BrokerDescription": "klamm.client.admin.results",
+    "ClusterDescription": "klamm.client.admin.results",
+    "ConfigEntry": "klamm.client.admin.results",
     "Consumer": "klamm.client.consumer.blocking",
     "Delivery": "klamm.client.producer.batch",
+    "GroupDescription": "klamm.client.admin.results",
+    "GroupListing": "klamm.client.admin.results",
     "GroupMetadata": "klamm.client.types",
+    "LogDirDescription": "klamm.client.admin.results",
+    "MemberDescription": "klamm.client.admin.results",
     "OffsetAndMetadata": "klamm.client.types",
     "OffsetAndTimestamp": "klamm.client.types",
+    "PartitionDescription": "klamm.client.admin.results",
     "Producer": "klamm.client.producer.blocking",
+    "ProducerDescription": "klamm.client.admin.results",
     "ProducerPool": "klamm.client.producer.pool",
+    "Reassignment": "klamm.client.admin.results",
     "Record": "klamm.client.consumer.record",
     "RecordMetadata": "klamm.client.producer.outcome",
+    "ReplicaDescription": "klamm.client.admin.results",
     "SaltedPartitioner": "klamm.client.producer.partitioners",
+    "TopicDescription": "klamm.client.admin.results",
     "TopicPartition": "klamm.client.types",
+    "TransactionDescription": "klamm.client.admin.results",
+    "TransactionListing": "klamm.client.admin.results",
     "errors": "klamm.errors",
     "testing": "klamm.testing",
 }

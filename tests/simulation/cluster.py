@@ -23,6 +23,9 @@ class Clock:
     def __init__(self, scheduler):
         self._scheduler = scheduler
 
+    def span_ms(self, age_ms, now_ms):
+        return age_ms
+
     def wall_ms(self):
         return 1_700_000_000_000 + int(self._scheduler.now * 1000)
 

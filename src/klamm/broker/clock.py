@@ -11,7 +11,17 @@ class Clock(Protocol):
     def wall_ms(self) -> int:
         """Milliseconds since 1970."""
 
+    def span_ms(self, age_ms: int, now_ms: int) -> int:
+        """How far back a timestamp must lie from `now_ms` to be this old.
+
+        As far, unless a test has skipped some time. Its clock cannot just run ahead, as clients go on
+        stamping records with the real time.
+        """
+
 
 class SystemClock:
     def wall_ms(self) -> int:
         return time.time_ns() // 1_000_000
+
+    def span_ms(self, age_ms: int, now_ms: int) -> int:
+        return age_ms

@@ -81,6 +81,11 @@ class Broker:
         self._is_killed = True
         self.stop()
 
+    async def compact(self) -> None:
+        """Clean the logs that are due, after any cleaning that is under way."""
+        async with self._cleaning:
+            await upkeep.compact(self.services.replicas, self._cleaner)
+
     def _fail(self, error: BaseException) -> None:
         self._failure = self._failure or error
         self.stop()
@@ -127,6 +132,8 @@ class Broker:
             enrolments,
         )
         self._directory = directory
+        self._cleaner = Cleaner(config, host.clock)
+        self._cleaning = asyncio.Lock()
         self._clients = Clients(self.services, self._routes)
         self._lifecycle = Lifecycle(config, host.random, directory, store, metadata, replicas.lease)
         self._controller = Controller(config, store, metadata, self._lifecycle)
@@ -148,8 +155,7 @@ class Broker:
             partial(upkeep.apply_retention, replicas, self._host.clock),
         )
         if config.log_cleaner_enable:
-            cleaner = Cleaner(config, self._host.clock)
-            self._every(max(config.log_cleaner_backoff_ms, 1), partial(upkeep.compact, replicas, cleaner))
+            self._every(max(config.log_cleaner_backoff_ms, 1), self.compact)
         self._every(config.replica_lag_time_max_ms / 2, partial(upkeep.drop_lagging_followers, replicas))
         self._every(config.broker_session_timeout_ms / 3, partial(upkeep.release_if_cut_off, replicas))
         self._every(

@@ -1,5 +1,6 @@
 """Klamm's errors. All derive from `KlammError`, and each of Kafka's error codes has a class."""
 
+from klamm.errors._admin import PartialFailure as PartialFailure
 from klamm.errors._base import KafkaError as KafkaError
 from klamm.errors._base import KlammError as KlammError
 from klamm.errors._base import ProtocolError as ProtocolError

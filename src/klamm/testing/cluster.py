@@ -1,11 +1,13 @@
 """`klamm.testing.Cluster`."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Final, Self
 
 from klamm.broker.embedded.settings import as_text, embedded_config, in_python_terms
 from klamm.broker.embedded.thread import BrokerThread
 from klamm.errors import InvalidConfig, KafkaError
+from klamm.testing.ageing import advance_time
 from klamm.testing.nodes import run_nodes
 from klamm.testing.reading import Record, read_topic
 
@@ -14,6 +16,7 @@ DEFAULTS: Final = {
     "offsets.topic.num.partitions": 3,
     "transaction.state.log.num.partitions": 3,
     "replica.fetch.backoff.ms": 20,
+    "log.cleaner.min.cleanable.ratio": 0,
 }
 
 
@@ -94,6 +97,18 @@ class Cluster:
     def unfired_faults(self) -> list[str]:
         """The faults that no request has met yet. The fixtures fail a test that leaves any."""
         return self._thread.value.faults.unfired()
+
+    def advance_time(
+        self, *, days: float = 0, hours: float = 0, minutes: float = 0, seconds: float = 0
+    ) -> None:
+        """Make what is stored so much older, and return once retention, compaction and expiry have run.
+
+        Live sessions and open transactions do not age, and nor does what is written afterwards.
+        """
+        skipped = timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds)
+        if skipped < timedelta():
+            raise ValueError("Time cannot go back.")
+        self._thread.call(lambda nodes: advance_time(nodes, skipped // timedelta(milliseconds=1)))
 
     def close(self) -> None:
         """Stop the brokers and delete their data. It may be called twice."""

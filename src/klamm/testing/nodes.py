@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from klamm.broker.api.context import Call, Services
 from klamm.broker.api.topics import handle_create_topics
-from klamm.broker.clock import SystemClock
 from klamm.broker.config.broker import BrokerConfig
 from klamm.broker.disk.scratch import ScratchDisk
 from klamm.broker.embedded.node import Node
@@ -23,10 +22,12 @@ from klamm.broker.metadata.image import NO_LEADER, Image
 from klamm.broker.metadata.stores.embedded import Database, EmbeddedStore
 from klamm.broker.nodes import node_config
 from klamm.broker.replication.leader import Leader
-from klamm.errors import KafkaError, KlammError, LeaderNotAvailable
+from klamm.client.retry import error_for
+from klamm.errors import KlammError, LeaderNotAvailable
 from klamm.net.address import Address
 from klamm.net.sockets import SocketNetwork
 from klamm.protocol.messages import create_topics
+from klamm.testing.clock import SkippingClock
 from klamm.testing.faults import Faults
 
 # Only a bug, or a setting such as a replication throttle, makes a wait last this long.
@@ -48,7 +49,7 @@ async def run_nodes(config: BrokerConfig) -> AsyncIterator["Nodes"]:
 class Nodes:
     def __init__(self, config: BrokerConfig, database: Database) -> None:
         self.faults = Faults()
-        self.clock = SystemClock()
+        self.clock = SkippingClock()
         self.addresses: dict[int, Address] = {}
         self.running: dict[int, Node] = {}
         configs = (node_config(config, number) for number in range(config.brokers or 1))
@@ -101,8 +102,7 @@ class Nodes:
         call = Call(create_topics.API.versions[-1], "", "")
         response = await handle_create_topics(self._any(), create_topics.CreateTopicsRequest([topic]), call)
         if code := response.topics[0].error_code:
-            kind = next(kind for kind in KafkaError.__subclasses__() if kind.code == code)
-            raise kind(response.topics[0].error_message)
+            raise error_for(code, f"Creating topic {name!r}", response.topics[0].error_message)
         await self.settle()
 
     async def image(self) -> Image:

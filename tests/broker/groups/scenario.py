@@ -20,6 +20,9 @@ class SetClock:
     def __init__(self):
         self.now_ms = 1_700_000_000_000
 
+    def span_ms(self, age_ms, now_ms):
+        return age_ms
+
     def wall_ms(self):
         return self.now_ms
 

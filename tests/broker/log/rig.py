@@ -110,6 +110,9 @@ class Rig:
         self.random = Random(0)
         self.start()
 
+    def span_ms(self, age_ms, now_ms):
+        return age_ms
+
     def wall_ms(self):
         return self.now
 

@@ -140,6 +140,10 @@ class Shard:
 
         return await self.run(leave)
 
+    async def expire(self) -> None:
+        """Delete the offsets and groups whose retention is over."""
+        await self._clean(self._ledger.expire)
+
     def check_serving(self) -> None:
         if self._refusal is not None:
             raise self._refusal
@@ -242,7 +246,7 @@ class Shard:
                 async with asyncio.timeout_at(expire_at):
                     await self._topic_was_deleted.wait()
             except TimeoutError:
-                await self._clean(self._ledger.expire)
+                await self.expire()
                 expire_at = self._loop.time() + interval
 
     def _replay(self, key: bytes, value: bytes | None) -> None:

@@ -57,7 +57,7 @@ class Log:
         self.bytes_to_replay = 0
         self.syncer = Syncer(contents, self._note_synced, self._fail)
         self.housekeeper = Housekeeper(contents, self.syncer, self.react_to)
-        self._clock = clock
+        self.clock = clock
         self._producer_id_expiration_ms = producer_id_expiration_ms
         self._on_start_lowered = on_start_lowered
         self._on_possible_loss = on_possible_loss
@@ -338,7 +338,7 @@ class Log:
             logger.warning("%r was compacted beyond offset %d, so it starts over.", self.path, offset)
             self.restart_at(min(self.start_offset, offset))
         else:
-            interval, now_ms = self.config.index_interval_bytes, self._clock.wall_ms()
+            interval, now_ms = self.config.index_interval_bytes, self.clock.wall_ms()
             self._shorten(partial(truncation.truncate, contents, offset, interval, now_ms))
             self._move_start(min(self.start_offset, self.end_offset))
 
@@ -361,11 +361,12 @@ class Log:
         if self.failure is not None:
             return
         contents = self.contents
-        contents.producers.expire(now_ms - self._producer_id_expiration_ms)
+        contents.producers.expire(now_ms - self.clock.span_ms(self._producer_id_expiration_ms, now_ms))
         if not delete or contents.swap is not None:
             return
+        keep_from_ms = now_ms - self.clock.span_ms(self.config.retention_ms, now_ms)
         count = retention.count_expired(
-            contents.segments, self.config, self.start_offset, high_watermark, now_ms
+            contents.segments, self.config, self.start_offset, high_watermark, keep_from_ms
         )
         if count == len(contents.segments):
             try:

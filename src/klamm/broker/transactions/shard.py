@@ -122,6 +122,11 @@ class Shard:
         if task := self._finishing.get(transactional_id):
             await asyncio.wait([task], timeout=FINISH_WAIT_SECONDS)
 
+    async def expire(self) -> None:
+        """Forget the ids that have been idle too long. What cannot be written is left for the next round."""
+        with suppress(KafkaError):
+            await self._visit(self._forget_if_expired)
+
     def _check_serving(self) -> None:
         if self._refusal is not None:
             raise self._refusal
@@ -230,9 +235,7 @@ class Shard:
             await asyncio.sleep(
                 self._config.transaction_remove_expired_transaction_cleanup_interval_ms / 1000
             )
-            # What cannot be written now is left for the next round.
-            with suppress(KafkaError):
-                await self._visit(self._forget_if_expired)
+            await self.expire()
 
     def _replay(self, key: bytes, value: bytes | None) -> None:
         if record := decode_record(key, value):
@@ -243,14 +246,16 @@ class Shard:
                 self._known[transactional_id] = known
 
     def _forget_if_expired(self, transactional_id: str, known: Transaction) -> None:
-        age_ms = self._clock.wall_ms() - known.updated_ms
-        if not known.is_open and age_ms >= self._config.transactional_id_expiration_ms:
+        now_ms = self._clock.wall_ms()
+        limit_ms = self._clock.span_ms(self._config.transactional_id_expiration_ms, now_ms)
+        if not known.is_open and now_ms - known.updated_ms >= limit_ms:
             self._log.write([encode_record(transactional_id, None)])
             del self._known[transactional_id]
             self._unanswered.pop(transactional_id, None)
 
     async def _visit(self, visit: Callable[[str, Transaction], None]) -> None:
         for count, transactional_id in enumerate(list(self._known), start=1):
-            visit(transactional_id, self._known[transactional_id])
+            if known := self._known.get(transactional_id):
+                visit(transactional_id, known)
             if count % IDS_PER_SLICE == 0:
                 await asyncio.sleep(0)

@@ -63,7 +63,8 @@ class Admin:
         self._core = AsyncAdmin(bootstrap_servers, **options)
         self._thread = IoThread("Admin")
         # `klamm.Admin(servers).create_topic(...)` should not leave a thread behind.
-        self._close = weakref.finalize(self, self._thread.close, self._core.close, 0)
+        self._finalizer = weakref.finalize(self, self._thread.close, self._core.close, 0)
+        self._finalizer.atexit = False
 
     @classmethod
     def from_config(cls, config: Mapping[str, object], dialect: Dialect = "java") -> Self:
@@ -73,7 +74,8 @@ class Admin:
 
     def close(self) -> None:
         """Close the connections and end the thread. Calls that are waiting raise ClientClosed."""
-        self._close()
+        self._finalizer.detach()
+        self._thread.close(self._core.close, None)
 
     def __enter__(self) -> Self:
         return self

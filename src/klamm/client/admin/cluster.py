@@ -3,7 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Final
 
-from klamm.client.admin.core import AdminCore, Change, Outcomes, by_topic, indexes_by_topic, known, topic_partitions
+from klamm.client.admin.core import (
+    AdminCore,
+    Change,
+    Outcomes,
+    by_topic,
+    indexes_by_topic,
+    known,
+    topic_partitions,
+)
 from klamm.client.admin.results import (
     BrokerDescription,
     ClusterDescription,
@@ -46,7 +54,9 @@ class ClusterCalls(AdminCore):
                 new = await link.send(describe_cluster.API, link.version(describe_cluster.API), request)
                 check(new.error_code, "Describing the cluster", new.error_message)
                 cluster_id, controller = new.cluster_id, new.controller_id
-                brokers = [BrokerDescription(b.broker_id, b.host, b.port, b.rack, b.is_fenced) for b in new.brokers]
+                brokers = [
+                    BrokerDescription(b.broker_id, b.host, b.port, b.rack, b.is_fenced) for b in new.brokers
+                ]
             brokers.sort(key=lambda broker: broker.node_id)
             return ClusterDescription(cluster_id, known(controller), brokers, dict(link.features))
 
@@ -78,8 +88,12 @@ class ClusterCalls(AdminCore):
         """
         deadline = self._deadline(timeout)
         if partitions is None:
-            topics = (await self._retry("listing partitions", deadline, lambda: self._metadata(ANY, None))).topics
-            partitions = sorted(TopicPartition(t.name or "", p.partition_index) for t in topics for p in t.partitions)
+            topics = (
+                await self._retry("listing partitions", deadline, lambda: self._metadata(ANY, None))
+            ).topics
+            partitions = sorted(
+                TopicPartition(t.name or "", p.partition_index) for t in topics for p in t.partitions
+            )
         final = (UnknownTopicOrPartition, PreferredLeaderNotAvailable, EligibleLeadersNotAvailable)
         outcomes = Outcomes[TopicPartition, bool](topic_partitions(partitions), final)
 
@@ -102,7 +116,9 @@ class ClusterCalls(AdminCore):
         self, replicas: Mapping[TopicPartition, Sequence[int] | None], *, timeout: float | None = None
     ) -> None:
         """Start to move partitions to these brokers, the preferred leader first. None cancels a move."""
-        outcomes = Outcomes[TopicPartition, None](topic_partitions(replicas), final=(UnknownTopicOrPartition,))
+        outcomes = Outcomes[TopicPartition, None](
+            topic_partitions(replicas), final=(UnknownTopicOrPartition,)
+        )
         change = Change()
 
         def move_of(partition: TopicPartition) -> alter.ReassignablePartition:
@@ -117,7 +133,9 @@ class ClusterCalls(AdminCore):
             for topic in response.responses:
                 for p in topic.partitions:
                     code = change.verdict(p.error_code, NoReassignmentInProgress)
-                    outcomes.settle(TopicPartition(topic.name, p.partition_index), None, code, p.error_message)
+                    outcomes.settle(
+                        TopicPartition(topic.name, p.partition_index), None, code, p.error_message
+                    )
 
         (await self._collect("reassigning partitions", self._deadline(timeout), outcomes, ask)).all()
 
@@ -157,7 +175,9 @@ def _log_dir(result: describe_log_dirs.DescribeLogDirsResult) -> LogDirDescripti
     is_offline = result.error_code == KafkaStorageError.code
     check(0 if is_offline else result.error_code, f"Describing {result.log_dir!r}")
     replicas = [
-        ReplicaDescription(TopicPartition(topic.name, p.partition_index), p.partition_size, p.offset_lag, p.is_future_key)
+        ReplicaDescription(
+            TopicPartition(topic.name, p.partition_index), p.partition_size, p.offset_lag, p.is_future_key
+        )
         for topic in result.topics
         for p in topic.partitions
     ]

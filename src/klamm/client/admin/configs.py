@@ -112,7 +112,9 @@ class ConfigCalls(AdminCore):
             result: legacy.AlterConfigsResourceResponse | incremental.AlterConfigsResourceResponse
             if replace:
                 values = [legacy.AlterableConfig(e.name, e.value) for e in edits if e.value is not None]
-                whole = legacy.AlterConfigsRequest([legacy.AlterConfigsResource(kind, name, values)], validate_only)
+                whole = legacy.AlterConfigsRequest(
+                    [legacy.AlterConfigsResource(kind, name, values)], validate_only
+                )
                 (result,) = (await self._brokers.ask(node_id, legacy.API, whole)).responses
             else:
                 resource = incremental.AlterConfigsResource(kind, name, edits)
@@ -121,7 +123,9 @@ class ConfigCalls(AdminCore):
             check(result.error_code, f"Changing the settings of {subject}", result.error_message)
 
         outcomes = Outcomes[str, None]([name], final=(UnknownTopicOrPartition,))
-        (await self._each(f"changing the settings of {subject}", self._deadline(timeout), outcomes, ask)).only()
+        (
+            await self._each(f"changing the settings of {subject}", self._deadline(timeout), outcomes, ask)
+        ).only()
 
 
 def _broker(node_id: int | None) -> tuple[int, str]:

@@ -140,7 +140,9 @@ class AdminCore:
     def _deadline(self, timeout: float | None) -> float | None:
         """Every call begins here."""
         if os.getpid() != self._process_id:
-            raise UsedAfterFork("This AsyncAdmin belongs to the process that forked. Create one in the child.")
+            raise UsedAfterFork(
+                "This AsyncAdmin belongs to the process that forked. Create one in the child."
+            )
         if self._is_closed:
             raise ClientClosed("The admin client is closed.")
         if timeout is not None and not timeout >= 0:
@@ -151,7 +153,11 @@ class AdminCore:
         return await self._brokers.retry(attempt, what=what, deadline=deadline)
 
     async def _collect(
-        self, what: str, deadline: float | None, outcomes: Outcomes[K, V], ask: Callable[[list[K]], Awaitable[None]]
+        self,
+        what: str,
+        deadline: float | None,
+        outcomes: Outcomes[K, V],
+        ask: Callable[[list[K]], Awaitable[None]],
     ) -> Outcomes[K, V]:
         """Ask about the pending items until there are none, or time is up."""
 
@@ -185,7 +191,11 @@ class AdminCore:
         return await self._collect(what, deadline, outcomes, lambda items: together(map(ask_one, items)))
 
     async def _from_brokers(
-        self, what: str, deadline: float | None, node_ids: Iterable[int] | None, ask: Callable[[int], Awaitable[V]]
+        self,
+        what: str,
+        deadline: float | None,
+        node_ids: Iterable[int] | None,
+        ask: Callable[[int], Awaitable[V]],
     ) -> dict[int, V]:
         if node_ids is None:
             await self._retry(what, deadline, self._brokers.refresh)
@@ -195,7 +205,7 @@ class AdminCore:
     async def _from_every_coordinator(
         self, what: str, deadline: float | None, ask: Callable[[int], Awaitable[Mapping[str, V]]]
     ) -> dict[str, V]:
-        """A broker that dies hands its part to another, which may have answered already. So all start over."""
+        """A broker that dies hands its part to another, which may have answered already. So start over."""
         found: dict[str, V] = {}
         outcomes = Outcomes[int, None]([])
 
@@ -235,7 +245,9 @@ class AdminCore:
         async def route(partitions: list[TopicPartition]) -> None:
             response = await self._metadata(ANY, {partition.topic for partition in partitions})
             topics = {topic.name: topic for topic in response.topics}
-            leaders = {(t.name, p.partition_index): p.leader_id for t in response.topics for p in t.partitions}
+            leaders = {
+                (t.name, p.partition_index): p.leader_id for t in response.topics for p in t.partitions
+            }
             by_leader: dict[int, list[TopicPartition]] = {}
             for partition in partitions:
                 if partition in leaders and leaders[partition] >= 0:
@@ -293,7 +305,9 @@ def topic_partitions(items: Iterable[TopicPartition]) -> list[TopicPartition]:
     return [TopicPartition(*item) for item in given]
 
 
-def by_topic(partitions: Iterable[TopicPartition], item: Callable[[TopicPartition], T]) -> list[tuple[str, list[T]]]:
+def by_topic(
+    partitions: Iterable[TopicPartition], item: Callable[[TopicPartition], T]
+) -> list[tuple[str, list[T]]]:
     grouped: dict[str, list[T]] = {}
     for partition in partitions:
         grouped.setdefault(partition.topic, []).append(item(partition))

@@ -75,7 +75,9 @@ class GroupCalls(AdminCore):
             link = await self._brokers.coordinator_link(GROUP, group_id)
             request = delete_groups.DeleteGroupsRequest([group_id])
             (result,) = (await change.send(link, delete_groups.API, request)).results
-            self._check_group(group_id, change.verdict(result.error_code, GroupIdNotFound), result.error_message)
+            self._check_group(
+                group_id, change.verdict(result.error_code, GroupIdNotFound), result.error_message
+            )
 
         await self._retry(f"deleting group {group_id!r}", self._deadline(timeout), attempt)
 
@@ -89,13 +91,17 @@ class GroupCalls(AdminCore):
             link = await self._brokers.coordinator_link(GROUP, group_id)
             link.version(leave_group.API, _LEAVE_BY_INSTANCE_SINCE)
             members = [leave_group.MemberIdentity("", name, "removed by an operator") for name in pending]
-            response = await change.send(link, leave_group.API, leave_group.LeaveGroupRequest(group_id, "", members))
+            response = await change.send(
+                link, leave_group.API, leave_group.LeaveGroupRequest(group_id, "", members)
+            )
             self._check_group(group_id, response.error_code)
             for member in response.members:
                 code = change.verdict(member.error_code, UnknownMemberId)
                 outcomes.settle(member.group_instance_id or "", None, code)
 
-        (await self._collect(f"removing members of {group_id!r}", self._deadline(timeout), outcomes, ask)).all()
+        (
+            await self._collect(f"removing members of {group_id!r}", self._deadline(timeout), outcomes, ask)
+        ).all()
 
     async def list_group_offsets(
         self, group_id: str, *, require_stable: bool = False, timeout: float | None = None
@@ -121,7 +127,9 @@ class GroupCalls(AdminCore):
                 for p in topic.partitions:
                     self._check_group(group_id, p.error_code)
                     if p.committed_offset >= 0:
-                        committed = OffsetAndMetadata(p.committed_offset, p.metadata or "", p.committed_leader_epoch)
+                        committed = OffsetAndMetadata(
+                            p.committed_offset, p.metadata or "", p.committed_leader_epoch
+                        )
                         offsets[TopicPartition(topic.name, p.partition_index)] = committed
             return dict(sorted(offsets.items()))
 
@@ -134,12 +142,14 @@ class GroupCalls(AdminCore):
         *,
         timeout: float | None = None,
     ) -> None:
-        """Set where a group reads next. Each partition fails with NonEmptyGroup while the group has members."""
+        """Set where a group reads next. While it has members, each partition fails with NonEmptyGroup."""
         outcomes = Outcomes[TopicPartition, None](topic_partitions(offsets), final=(UnknownTopicOrPartition,))
         wanted = {p: OffsetAndMetadata(o) if isinstance(o, int) else o for p, o in offsets.items()}
         for partition, position in wanted.items():
             if position.offset < 0:
-                raise ValueError(f"The offset for {partition} is negative. To remove it, use delete_group_offsets.")
+                raise ValueError(
+                    f"The offset for {partition} is negative. To remove it, use delete_group_offsets."
+                )
 
         def commit_of(partition: TopicPartition) -> offset_commit.OffsetCommitRequestPartition:
             offset, text, epoch = wanted[partition]
@@ -158,19 +168,27 @@ class GroupCalls(AdminCore):
                 for p in topic.partitions:
                     partition = TopicPartition(topic.name, p.partition_index)
                     if p.error_code == UnknownMemberId.code:
-                        outcomes.fail(partition, NonEmptyGroup(f"Group {group_id!r} has members. Stop them first."))
+                        outcomes.fail(
+                            partition, NonEmptyGroup(f"Group {group_id!r} has members. Stop them first.")
+                        )
                     else:
                         outcomes.settle(partition, None, p.error_code)
             if outcomes.pending:
                 self._brokers.forget_coordinator(GROUP, group_id)
 
-        (await self._collect(f"setting the offsets of {group_id!r}", self._deadline(timeout), outcomes, ask)).all()
+        (
+            await self._collect(
+                f"setting the offsets of {group_id!r}", self._deadline(timeout), outcomes, ask
+            )
+        ).all()
 
     async def delete_group_offsets(
         self, group_id: str, partitions: Iterable[TopicPartition], *, timeout: float | None = None
     ) -> None:
         """Delete a group's offsets, for topics to which none of its members is subscribed."""
-        outcomes = Outcomes[TopicPartition, None](topic_partitions(partitions), final=(UnknownTopicOrPartition,))
+        outcomes = Outcomes[TopicPartition, None](
+            topic_partitions(partitions), final=(UnknownTopicOrPartition,)
+        )
 
         async def ask(pending: list[TopicPartition]) -> None:
             asked = by_topic(pending, lambda p: offset_delete.OffsetDeleteRequestPartition(p.partition))
@@ -182,12 +200,16 @@ class GroupCalls(AdminCore):
                 for p in topic.partitions:
                     outcomes.settle(TopicPartition(topic.name, p.partition_index), None, p.error_code)
 
-        (await self._collect(f"deleting offsets of {group_id!r}", self._deadline(timeout), outcomes, ask)).all()
+        (
+            await self._collect(f"deleting offsets of {group_id!r}", self._deadline(timeout), outcomes, ask)
+        ).all()
 
     def _check_group(self, group_id: str, code: int, message: str | None = None) -> None:
         self._brokers.check_coordinator(GROUP, group_id, code, f"Group {group_id!r}", message)
 
-    async def _describe_groups(self, group_ids: list[str], timeout: float | None) -> Outcomes[str, GroupDescription]:
+    async def _describe_groups(
+        self, group_ids: list[str], timeout: float | None
+    ) -> Outcomes[str, GroupDescription]:
         async def ask(group_id: str) -> GroupDescription:
             coordinator = await self._coordinator_id(GROUP, group_id)
             try:
@@ -216,7 +238,14 @@ class GroupCalls(AdminCore):
         ]
         assignor = group.assignor_name or None
         return GroupDescription(
-            group_id, "consumer", group.group_state, "consumer", assignor, coordinator, members, group.group_epoch
+            group_id,
+            "consumer",
+            group.group_state,
+            "consumer",
+            assignor,
+            coordinator,
+            members,
+            group.group_epoch,
         )
 
     async def _describe_classic_group(self, group_id: str, coordinator: int) -> GroupDescription:

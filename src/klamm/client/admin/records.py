@@ -31,9 +31,13 @@ class RecordCalls(AdminCore):
         Under `read_committed` a partition ends where its oldest open transaction begins.
         """
         if at not in _POSITIONS:
-            raise ValueError(f"at must be 'earliest' or 'latest', not {at!r}. For a time, use offsets_for_time.")
+            raise ValueError(
+                f"at must be 'earliest' or 'latest', not {at!r}. For a time, use offsets_for_time."
+            )
         outcomes = Outcomes[TopicPartition, int](topic_partitions(partitions))
-        await self._list_offsets(outcomes, lambda found: found.offset, _POSITIONS[at], isolation_level, timeout)
+        await self._list_offsets(
+            outcomes, lambda found: found.offset, _POSITIONS[at], isolation_level, timeout
+        )
         return outcomes.all()
 
     async def offsets_for_time(
@@ -62,15 +66,23 @@ class RecordCalls(AdminCore):
         for partition, offset in before.items():
             # To the broker -1 means everything. An offset that was "not found" must not come to that.
             if offset < 0:
-                raise ValueError(f"The offset for {partition} is {offset}. To delete all, pass its end offset.")
+                raise ValueError(
+                    f"The offset for {partition} is {offset}. To delete all, pass its end offset."
+                )
 
         async def ask(node_id: int, partitions: list[TopicPartition]) -> None:
-            cuts = by_topic(partitions, lambda p: delete_records.DeleteRecordsPartition(p.partition, before[p]))
+            cuts = by_topic(
+                partitions, lambda p: delete_records.DeleteRecordsPartition(p.partition, before[p])
+            )
             topics = [delete_records.DeleteRecordsTopic(*entry) for entry in cuts]
             request = delete_records.DeleteRecordsRequest(topics, self._broker_timeout_ms)
-            for topic in (await self._brokers.ask(node_id, delete_records.API, request, lane="changes")).topics:
+            for topic in (
+                await self._brokers.ask(node_id, delete_records.API, request, lane="changes")
+            ).topics:
                 for p in topic.partitions:
-                    outcomes.settle(TopicPartition(topic.name, p.partition_index), p.low_watermark, p.error_code)
+                    outcomes.settle(
+                        TopicPartition(topic.name, p.partition_index), p.low_watermark, p.error_code
+                    )
 
         return (await self._from_leaders("deleting records", self._deadline(timeout), outcomes, ask)).all()
 
@@ -88,7 +100,9 @@ class RecordCalls(AdminCore):
         min_version = _MAX_TIMESTAMP_SINCE if timestamp == _MAX_TIMESTAMP else 2
 
         async def ask(node_id: int, partitions: list[TopicPartition]) -> None:
-            asked = by_topic(partitions, lambda p: list_offsets.ListOffsetsPartition(p.partition, -1, timestamp))
+            asked = by_topic(
+                partitions, lambda p: list_offsets.ListOffsetsPartition(p.partition, -1, timestamp)
+            )
             topics = [list_offsets.ListOffsetsTopic(*entry) for entry in asked]
             request = list_offsets.ListOffsetsRequest(-1, level, topics, self._broker_timeout_ms)
             response = await self._brokers.ask(node_id, list_offsets.API, request, min_version=min_version)

@@ -50,8 +50,14 @@ class TopicCalls(AdminCore):
             name,
             -1 if partitions is None else partitions,
             -1 if replication_factor is None else replication_factor,
-            [create_topics.CreatableReplicaAssignment(i, list(ids)) for i, ids in enumerate(assignments or ())],
-            [create_topics.CreatableTopicConfig(key, as_text(value)) for key, value in (config or {}).items()],
+            [
+                create_topics.CreatableReplicaAssignment(i, list(ids))
+                for i, ids in enumerate(assignments or ())
+            ],
+            [
+                create_topics.CreatableTopicConfig(key, as_text(value))
+                for key, value in (config or {}).items()
+            ],
         )
         request = create_topics.CreateTopicsRequest([topic], self._broker_timeout_ms, validate_only)
         what = f"creating topic {name!r}"
@@ -82,8 +88,8 @@ class TopicCalls(AdminCore):
         `assignments` lists the brokers of each new partition.
         """
         deadline, change = self._deadline(timeout), Change()
-        placed = assignments and [create_partitions.CreatePartitionsAssignment(list(ids)) for ids in assignments]
-        growth = create_partitions.CreatePartitionsTopic(topic, total, list(placed) if placed else None)
+        placed = [create_partitions.CreatePartitionsAssignment(list(ids)) for ids in assignments or ()]
+        growth = create_partitions.CreatePartitionsTopic(topic, total, placed or None)
         request = create_partitions.CreatePartitionsRequest([growth], self._broker_timeout_ms, validate_only)
         what = f"adding partitions to {topic!r}"
         before = len((await self._retry(what, deadline, partial(self._view, ANY, topic))).partitions)
@@ -97,7 +103,9 @@ class TopicCalls(AdminCore):
         if not validate_only:
             await self._await_partitions(topic, before, total, deadline)
 
-    async def delete_topic(self, name: str, *, missing_ok: bool = False, timeout: float | None = None) -> None:
+    async def delete_topic(
+        self, name: str, *, missing_ok: bool = False, timeout: float | None = None
+    ) -> None:
         """Delete a topic with its records, and return once the brokers have stopped listing it."""
         deadline, change = self._deadline(timeout), Change()
         request = delete_topics.DeleteTopicsRequest(
@@ -122,7 +130,9 @@ class TopicCalls(AdminCore):
 
     async def list_topics(self, *, include_internal: bool = False, timeout: float | None = None) -> list[str]:
         """The names of the topics, sorted."""
-        response = await self._retry("listing topics", self._deadline(timeout), partial(self._metadata, ANY, None))
+        response = await self._retry(
+            "listing topics", self._deadline(timeout), partial(self._metadata, ANY, None)
+        )
         return sorted(t.name for t in response.topics if t.name and (include_internal or not t.is_internal))
 
     async def describe_topic(self, name: str, *, timeout: float | None = None) -> TopicDescription:
@@ -139,7 +149,9 @@ class TopicCalls(AdminCore):
         found = await self._retry("describing topics", deadline, partial(self._fetch_topics, None))
         return {topic.name: topic for topic, code in sorted(found, key=lambda f: f[0].name) if not code}
 
-    async def _describe_topics(self, topics: list[str], deadline: float | None) -> Outcomes[str, TopicDescription]:
+    async def _describe_topics(
+        self, topics: list[str], deadline: float | None
+    ) -> Outcomes[str, TopicDescription]:
         outcomes = Outcomes[str, TopicDescription](topics, final=(UnknownTopicOrPartition,))
 
         async def ask(pending: list[str]) -> None:
@@ -154,7 +166,9 @@ class TopicCalls(AdminCore):
         if not link.supports(describe.API):
             return [(_topic(t), t.error_code) for t in (await self._metadata(ANY, topics)).topics]
         found: dict[str, tuple[TopicDescription, int]] = {}
-        request = describe.DescribeTopicPartitionsRequest([describe.TopicRequest(name) for name in topics or ()])
+        request = describe.DescribeTopicPartitionsRequest(
+            [describe.TopicRequest(name) for name in topics or ()]
+        )
         while True:
             page = await link.send(describe.API, link.version(describe.API), request)
             for entry in page.topics:
@@ -201,7 +215,9 @@ class TopicCalls(AdminCore):
             by_leader: dict[int, list[TopicPartition]] = {}
             for state in (await self._view(ANY, name)).partitions:
                 if state.partition_index >= first:
-                    by_leader.setdefault(state.leader_id, []).append(TopicPartition(name, state.partition_index))
+                    by_leader.setdefault(state.leader_id, []).append(
+                        TopicPartition(name, state.partition_index)
+                    )
             if -1 in by_leader:
                 raise LeaderNotAvailable(f"{by_leader[-1][0]} has no leader.")
             await together(check_leader(*led) for led in by_leader.items())
@@ -215,7 +231,9 @@ def _about(topics: list[str]) -> Outcomes[str, None]:
 
 def _topic(topic: MetadataResponseTopic | describe.DescribeTopicPartitionsResponseTopic) -> TopicDescription:
     name = topic.name or ""
-    topic_id = None if topic.topic_id == NO_UUID else base64.urlsafe_b64encode(topic.topic_id).decode().rstrip("=")
+    topic_id = (
+        None if topic.topic_id == NO_UUID else base64.urlsafe_b64encode(topic.topic_id).decode().rstrip("=")
+    )
     partitions = sorted((_partition(name, p) for p in topic.partitions), key=lambda p: p.topic_partition)
     return TopicDescription(name, topic_id, topic.is_internal, partitions)
 

@@ -9,7 +9,12 @@ from klamm.client.brokers import TRANSACTION
 from klamm.client.retry import check
 from klamm.client.types import TopicPartition
 from klamm.errors import InvalidTxnState
-from klamm.protocol.messages import describe_producers, describe_transactions, init_producer_id, list_transactions
+from klamm.protocol.messages import (
+    describe_producers,
+    describe_transactions,
+    init_producer_id,
+    list_transactions,
+)
 from klamm.protocol.messages import write_txn_markers as markers
 
 _DURATION_FILTER_SINCE: Final = 1
@@ -24,20 +29,7 @@ class TransactionCalls(AdminCore):
         self, *, min_duration_ms: int | None = None, timeout: float | None = None
     ) -> dict[str, TransactionListing]:
         """Every transactional id, or those whose latest transaction began more than `min_duration_ms` ago."""
-        request = list_transactions.ListTransactionsRequest(
-            duration_filter=-1 if min_duration_ms is None else min_duration_ms
-        )
-        min_version = 0 if min_duration_ms is None else _DURATION_FILTER_SINCE
-
-        async def ask(node_id: int) -> dict[str, TransactionListing]:
-            response = await self._brokers.ask(node_id, list_transactions.API, request, min_version=min_version)
-            check(response.error_code, f"Listing the transactions of broker {node_id}")
-            return {
-                t.transactional_id: TransactionListing(t.transactional_id, t.producer_id, t.transaction_state, node_id)
-                for t in response.transaction_states
-            }
-
-        return await self._from_every_coordinator("listing transactions", self._deadline(timeout), ask)
+        return await self._list_transactions(min_duration_ms, [], self._deadline(timeout))
 
     async def describe_transaction(
         self, transactional_id: str, *, timeout: float | None = None
@@ -52,14 +44,16 @@ class TransactionCalls(AdminCore):
         return (await self._describe_producers(topic_partitions(partitions), self._deadline(timeout))).all()
 
     async def fence_producer(self, transactional_id: str, *, timeout: float | None = None) -> None:
-        """Abort the open transaction of an id in all its partitions, and fence the producer that has the id."""
+        """Abort the open transaction of an id in all its partitions, and fence its producer."""
         deadline = self._deadline(timeout)
         # Asking first keeps a misspelt id from being created.
         known_as = await self._describe_transaction(transactional_id, deadline)
         request = init_producer_id.InitProducerIdRequest(transactional_id, known_as.timeout_ms)
 
         async def attempt() -> None:
-            response = await self._brokers.ask_coordinator(TRANSACTION, transactional_id, init_producer_id.API, request)
+            response = await self._brokers.ask_coordinator(
+                TRANSACTION, transactional_id, init_producer_id.API, request
+            )
             self._brokers.check_coordinator(
                 TRANSACTION, transactional_id, response.error_code, f"Fencing {transactional_id!r}"
             )
@@ -67,21 +61,31 @@ class TransactionCalls(AdminCore):
         await self._retry(f"fencing {transactional_id!r}", deadline, attempt)
 
     async def abort_transaction(
-        self, partition: TopicPartition, start_offset: int, *, timeout: float | None = None
+        self,
+        partition: TopicPartition,
+        start_offset: int,
+        *,
+        force: bool = False,
+        timeout: float | None = None,
     ) -> None:
         """Abort a hanging transaction: one that is open in a partition, though its coordinator has let it go.
 
-        It acts on this partition alone. For one that its coordinator still knows, use `fence_producer`.
+        It acts on this partition alone, and so could undo half of a transaction that goes on to commit.
+        Without `force`, it refuses one that its coordinator still has: use `fence_producer` for that.
         """
         deadline = self._deadline(timeout)
         (partition,) = topic_partitions([partition])
         producers = (await self._describe_producers([partition], deadline)).only()
         producer = next((p for p in producers if p.transaction_start_offset == start_offset), None)
         if producer is None:
-            starts = sorted(p.transaction_start_offset for p in producers if p.transaction_start_offset is not None)
-            raise InvalidTxnState(
-                f"No open transaction of {partition} starts at offset {start_offset}. Those open start at {starts}."
+            starts = sorted(
+                p.transaction_start_offset for p in producers if p.transaction_start_offset is not None
             )
+            raise InvalidTxnState(
+                f"No transaction of {partition} is open from offset {start_offset}, only from {starts}."
+            )
+        if not force:
+            await self._check_hanging(partition, producer, deadline)
         marker = markers.WritableTxnMarker(
             producer.producer_id,
             producer.producer_epoch,
@@ -98,11 +102,48 @@ class TransactionCalls(AdminCore):
 
         (await self._from_leaders("aborting the transaction", deadline, outcomes, ask)).only()
 
-    async def _describe_transaction(self, transactional_id: str, deadline: float | None) -> TransactionDescription:
+    async def _list_transactions(
+        self, min_duration_ms: int | None, producer_ids: list[int], deadline: float | None
+    ) -> dict[str, TransactionListing]:
+        request = list_transactions.ListTransactionsRequest(
+            producer_id_filters=producer_ids,
+            duration_filter=-1 if min_duration_ms is None else min_duration_ms,
+        )
+        min_version = 0 if min_duration_ms is None else _DURATION_FILTER_SINCE
+
+        async def ask(node_id: int) -> dict[str, TransactionListing]:
+            response = await self._brokers.ask(
+                node_id, list_transactions.API, request, min_version=min_version
+            )
+            check(response.error_code, f"Listing the transactions of broker {node_id}")
+            return {
+                t.transactional_id: TransactionListing(
+                    t.transactional_id, t.producer_id, t.transaction_state, node_id
+                )
+                for t in response.transaction_states
+            }
+
+        return await self._from_every_coordinator("listing transactions", deadline, ask)
+
+    async def _check_hanging(
+        self, partition: TopicPartition, producer: ProducerDescription, deadline: float | None
+    ) -> None:
+        for transactional_id in await self._list_transactions(None, [producer.producer_id], deadline):
+            if partition in (await self._describe_transaction(transactional_id, deadline)).partitions:
+                raise InvalidTxnState(
+                    f"That transaction is not hanging: {transactional_id!r} may yet commit. "
+                    "To abort it in all its partitions, fence that id."
+                )
+
+    async def _describe_transaction(
+        self, transactional_id: str, deadline: float | None
+    ) -> TransactionDescription:
         async def attempt() -> TransactionDescription:
             coordinator = await self._coordinator_id(TRANSACTION, transactional_id)
             request = describe_transactions.DescribeTransactionsRequest([transactional_id])
-            (found,) = (await self._brokers.ask(coordinator, describe_transactions.API, request)).transaction_states
+            (found,) = (
+                await self._brokers.ask(coordinator, describe_transactions.API, request)
+            ).transaction_states
             check(found.error_code, f"Transactional id {transactional_id!r}")
             return TransactionDescription(
                 transactional_id,
@@ -112,12 +153,16 @@ class TransactionCalls(AdminCore):
                 found.transaction_timeout_ms,
                 known(found.transaction_start_time_ms),
                 coordinator,
-                sorted(TopicPartition(topic.topic, index) for topic in found.topics for index in topic.partitions),
+                sorted(
+                    TopicPartition(topic.topic, index) for topic in found.topics for index in topic.partitions
+                ),
             )
 
         return await self._retry(f"describing {transactional_id!r}", deadline, attempt)
 
-    async def _describe_producers(self, partitions: list[TopicPartition], deadline: float | None) -> Producers:
+    async def _describe_producers(
+        self, partitions: list[TopicPartition], deadline: float | None
+    ) -> Producers:
         outcomes = Producers(partitions)
 
         async def ask(node_id: int, led: list[TopicPartition]) -> None:

@@ -16,7 +16,14 @@ class Plan(NamedTuple):
 
 def is_too_old(segment: Segment, log: Log, now_ms: int) -> bool:
     """Whether `max.compaction.lag.ms` has run out for the segment's first batch."""
-    return segment.size > 0 and now_ms - segment.first_timestamp > log.config.max_compaction_lag_ms
+    max_lag_ms = log.clock.span_ms(log.config.max_compaction_lag_ms, now_ms)
+    return segment.size > 0 and now_ms - segment.first_timestamp > max_lag_ms
+
+
+def horizon_reached(log: Log, now_ms: int) -> int:
+    """The latest delete horizon that has come. Each was set `delete.retention.ms` ahead."""
+    ahead_ms = log.config.delete_retention_ms
+    return now_ms + ahead_ms - log.clock.span_ms(ahead_ms, now_ms)
 
 
 def plan_cleaning(log: Log, high_watermark: int, purge_limit: int, now_ms: int) -> Plan | None:
@@ -25,11 +32,12 @@ def plan_cleaning(log: Log, high_watermark: int, purge_limit: int, now_ms: int) 
     stable_offset = log.stable_offset(high_watermark)
     count = total_bytes = dirty_bytes = 0
     is_overdue = False
+    min_lag_ms = log.clock.span_ms(config.min_compaction_lag_ms, now_ms)
     for segment in segments[:-1]:
         if segment.end_offset > stable_offset:
             break
         if segment.end_offset > compaction.clean_offset:
-            if config.min_compaction_lag_ms and now_ms - segment.newest_ms < config.min_compaction_lag_ms:
+            if config.min_compaction_lag_ms and now_ms - segment.newest_ms < min_lag_ms:
                 break
             dirty_bytes += segment.size
             is_overdue = is_overdue or is_too_old(segment, log, now_ms)
@@ -40,7 +48,8 @@ def plan_cleaning(log: Log, high_watermark: int, purge_limit: int, now_ms: int) 
         return None
     ratio = dirty_bytes / total_bytes
     # Even a log that nobody writes to loses its tombstones.
-    can_purge = 0 <= compaction.delete_horizon <= now_ms and purge_limit >= compaction.clean_offset
+    has_expired = 0 <= compaction.delete_horizon <= horizon_reached(log, now_ms)
+    can_purge = has_expired and purge_limit >= compaction.clean_offset
     if is_overdue or can_purge or (dirty_bytes and ratio >= config.min_cleanable_dirty_ratio):
         return Plan(is_overdue, ratio, end_offset)
     return None

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Final
 
 from klamm.broker.log.cleaner.pace import SLICE_WORK, Pace
+from klamm.broker.log.cleaner.plan import horizon_reached
 from klamm.broker.log.cleaner.source import Source
 from klamm.broker.log.log import Log
 from klamm.broker.log.transactions import Transactions
@@ -45,7 +46,7 @@ class Verdicts:
         self._keys = keys
         self._mapped_offset = mapped_offset
         self._purge_limit = purge_limit
-        self._now_ms = now_ms
+        self._horizon_reached = horizon_reached(log, now_ms)
         self._horizon = min(now_ms + log.config.delete_retention_ms, LATEST_HORIZON)
         self._clean_offset = log.contents.compaction.clean_offset
         self._leader_epoch: int | None = None
@@ -131,7 +132,7 @@ class Verdicts:
     def _can_purge(self, header: BatchHeader) -> bool:
         return (
             self._has_horizon(header)
-            and header.base_timestamp <= self._now_ms
+            and header.base_timestamp <= self._horizon_reached
             and header.last_offset < self._purge_limit()
         )
 
