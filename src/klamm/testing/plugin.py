@@ -15,7 +15,8 @@ from klamm import testing
 if TYPE_CHECKING:
     from klamm.testing import Cluster
 
-_CLUSTER_FIXTURES = ("klamm_broker", "klamm_cluster", "klamm_session_broker")
+# The clusters that the fixtures have open.
+_OPEN = pytest.StashKey[list["Cluster"]]()
 
 
 @pytest.fixture(scope="session")
@@ -25,24 +26,23 @@ def klamm_config() -> Mapping[str, object]:
 
 
 @pytest.fixture
-def klamm_broker(klamm_config: Mapping[str, object]) -> Iterator[Cluster]:
+def klamm_broker(pytestconfig: pytest.Config, klamm_config: Mapping[str, object]) -> Iterator[Cluster]:
     """A fresh klamm.testing.Cluster of one broker."""
-    with testing.Cluster(brokers=1, config=klamm_config) as cluster:
-        yield cluster
+    yield from _run_cluster(pytestconfig, 1, klamm_config)
 
 
 @pytest.fixture
-def klamm_cluster(klamm_config: Mapping[str, object]) -> Iterator[Cluster]:
+def klamm_cluster(pytestconfig: pytest.Config, klamm_config: Mapping[str, object]) -> Iterator[Cluster]:
     """A fresh klamm.testing.Cluster of three brokers."""
-    with testing.Cluster(brokers=3, config=klamm_config) as cluster:
-        yield cluster
+    yield from _run_cluster(pytestconfig, 3, klamm_config)
 
 
 @pytest.fixture(scope="session")
-def klamm_session_broker(klamm_config: Mapping[str, object]) -> Iterator[Cluster]:
+def klamm_session_broker(
+    pytestconfig: pytest.Config, klamm_config: Mapping[str, object]
+) -> Iterator[Cluster]:
     """One klamm.testing.Cluster of one broker for this pytest process. Faults end with their test."""
-    with testing.Cluster(brokers=1, config=klamm_config) as cluster:
-        yield cluster
+    yield from _run_cluster(pytestconfig, 1, klamm_config)
 
 
 @pytest.fixture
@@ -59,7 +59,9 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     """Here rather than in a fixture's teardown, so that the test fails, where it would pass with an error."""
     __tracebackhide__ = True
     yield
-    if unfired := [fault for cluster in _clusters_of(item).values() for fault in cluster.unfired_faults()]:
+    if unfired := [
+        fault for cluster in item.config.stash.get(_OPEN, []) for fault in cluster.unfired_faults()
+    ]:
         pytest.fail(
             f"No request met {', '.join(unfired)}, so the test did not test it. "
             "Check the API's name, or call clear_faults() if that is as meant.",
@@ -70,7 +72,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_teardown(item: pytest.Item) -> None:
     """The clients in other fixtures should close in peace, and the next test start without faults."""
-    for cluster in _clusters_of(item).values():
+    for cluster in item.config.stash.get(_OPEN, []):
         from klamm.errors import KlammError
 
         # The test may have closed it.
@@ -78,8 +80,11 @@ def pytest_runtest_teardown(item: pytest.Item) -> None:
             cluster.clear_faults()
 
 
-def _clusters_of(item: pytest.Item) -> dict[str, Cluster]:
-    arguments = getattr(item, "funcargs", None) or {}
-    # A project may have fixtures of its own under these names.
-    found = {name: arguments[name] for name in _CLUSTER_FIXTURES if name in arguments}
-    return {name: value for name, value in found.items() if isinstance(value, testing.Cluster)}
+def _run_cluster(
+    pytestconfig: pytest.Config, brokers: int, config: Mapping[str, object]
+) -> Iterator[Cluster]:
+    clusters = pytestconfig.stash.setdefault(_OPEN, [])
+    with testing.Cluster(brokers, config=config) as cluster:
+        clusters.append(cluster)
+        yield cluster
+        clusters.remove(cluster)

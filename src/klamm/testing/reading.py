@@ -3,6 +3,7 @@
 from typing import Final, NamedTuple
 
 from klamm.broker.replication.leader import Leader
+from klamm.client.types import TopicPartition
 from klamm.protocol.payload import Span
 from klamm.records.header import HEADER_BYTES, read_header
 from klamm.records.read import read_records
@@ -20,6 +21,10 @@ class Record(NamedTuple):
     key: bytes | None
     value: bytes | None
     headers: list[tuple[str, bytes | None]]
+
+    @property
+    def topic_partition(self) -> TopicPartition:
+        return TopicPartition(self.topic, self.partition)
 
 
 async def read_topic(nodes: Nodes, topic: str) -> list[Record]:

@@ -239,9 +239,7 @@ class Ledger:
             return
         now_ms = self._clock.wall_ms()
         retention_ms = self._clock.span_ms(self._config.offsets_retention_minutes * 60_000, now_ms)
-        expired = self.offsets.expired(
-            group_id, expiry, now_ms=now_ms, retention_ms=retention_ms
-        )
+        expired = self.offsets.expired(group_id, expiry, now_ms=now_ms, retention_ms=retention_ms)
         self._erase_offsets(group_id, expired, now)
         if group.is_idle and not self.offsets.has_any(group_id):
             self.delete_group(group_id, now)

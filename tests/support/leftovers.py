@@ -1,0 +1,41 @@
+"""Checks that a block leaves this process as it found it."""
+
+import gc
+import logging
+import os
+import resource
+import signal
+import tempfile
+import threading
+from contextlib import contextmanager
+from unittest.mock import patch
+
+import psutil
+
+
+@contextmanager
+def nothing_left_behind(directory):
+    """Temporary files go to `directory`. The collector is off, so it cannot tidy up for anybody."""
+
+    def state():
+        return {
+            "threads": set(threading.enumerate()),
+            "descriptors": set(os.listdir("/dev/fd")),
+            "children": psutil.Process().children(),
+            "files": os.listdir(directory),
+            "signals": [signal.getsignal(number) for number in signal.valid_signals()],
+            "logging": (logging.root.level, list(logging.root.handlers), logging.getLogger("klamm").level),
+            "gc": (gc.get_freeze_count(), gc.get_threshold()),
+            "limits": resource.getrlimit(resource.RLIMIT_NOFILE),
+        }
+
+    directory.mkdir()
+    gc.collect()
+    gc.disable()
+    try:
+        with patch.object(tempfile, "tempdir", str(directory)), patch.dict(os.environ, TMPDIR=str(directory)):
+            before = state()
+            yield
+            assert state() == before
+    finally:
+        gc.enable()
