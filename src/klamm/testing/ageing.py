@@ -19,6 +19,11 @@ async def advance_time(nodes: Nodes, skipped_ms: int) -> None:
     # A tombstone's time runs from the first cleaning that sees it, which would have come early on.
     await _compact(nodes)
     await nodes.clock.skip(skipped_ms)
+    for broker in nodes.services():
+        for partition in broker.replicas.partitions.values():
+            # The cleaner would not come back until the last of the log's tombstones is due.
+            compaction = partition.log.contents.compaction
+            compaction.delete_horizon = min(compaction.delete_horizon, 0)
     await _compact(nodes)
     for broker in nodes.services():
         await upkeep.apply_retention(broker.replicas, nodes.clock)

@@ -6,10 +6,11 @@ from typing import Final, Self
 
 from klamm.broker.embedded.settings import as_text, embedded_config, in_python_terms
 from klamm.broker.embedded.thread import BrokerThread
+from klamm.client.consumer.record import Record
 from klamm.errors import InvalidConfig, KafkaError
 from klamm.testing.ageing import advance_time
 from klamm.testing.nodes import run_nodes
-from klamm.testing.reading import Record, read_topic
+from klamm.testing.reading import read_topic
 
 # These spare a test waits that show nothing.
 DEFAULTS: Final = {
@@ -59,7 +60,7 @@ class Cluster:
         settings = {key: as_text(value) for key, value in (config or {}).items()}
         self._thread.call(lambda nodes: nodes.create_topic(name, *counts, settings))
 
-    def records(self, topic: str) -> list[Record]:
+    def records(self, topic: str) -> list[Record[bytes, bytes]]:
         """All that a `read_committed` consumer would read, by partition and then by offset."""
         return self._thread.call(lambda nodes: read_topic(nodes, topic))
 

@@ -1,8 +1,9 @@
 """Reads a topic straight from its leaders' logs, so that no fault that was meant for a client is used up."""
 
-from typing import Final, NamedTuple
+from typing import Final
 
 from klamm.broker.replication.leader import Leader
+from klamm.client.consumer.record import Record
 from klamm.client.types import TopicPartition
 from klamm.protocol.payload import Span
 from klamm.records.header import HEADER_BYTES, read_header
@@ -13,21 +14,7 @@ from klamm.testing.rest import come_to_rest
 READ_BYTES: Final = 1024 * 1024
 
 
-class Record(NamedTuple):
-    topic: str
-    partition: int
-    offset: int
-    timestamp: int
-    key: bytes | None
-    value: bytes | None
-    headers: list[tuple[str, bytes | None]]
-
-    @property
-    def topic_partition(self) -> TopicPartition:
-        return TopicPartition(self.topic, self.partition)
-
-
-async def read_topic(nodes: Nodes, topic: str) -> list[Record]:
+async def read_topic(nodes: Nodes, topic: str) -> list[Record[bytes, bytes]]:
     await come_to_rest(nodes)
     records = []
     for index in range(len((await nodes.image()).topic(topic).partitions)):
@@ -35,13 +22,14 @@ async def read_topic(nodes: Nodes, topic: str) -> list[Record]:
     return records
 
 
-async def _read_partition(leader: Leader) -> list[Record]:
+async def _read_partition(leader: Leader) -> list[Record[bytes, bytes]]:
     partition, log = leader.partition, leader.partition.log
+    where = TopicPartition(partition.topic, partition.index)
     offset, end = log.start_offset, log.stable_offset(partition.high_watermark)
     aborted: dict[int, list[range]] = {}
     for ended in log.aborted_between(offset, end, wait=True):
         aborted.setdefault(ended.producer_id, []).append(range(ended.first_offset, ended.marker_offset))
-    records: list[Record] = []
+    records: list[Record[bytes, bytes]] = []
     while True:
         span = log.read(offset, until=end, max_bytes=READ_BYTES, at_least_one=True, copy=True, wait=True)
         assert isinstance(span, Span)
@@ -52,7 +40,7 @@ async def _read_partition(leader: Leader) -> list[Record]:
             is_aborted = any(header.base_offset in each for each in aborted.get(header.producer_id, ()))
             if not header.is_control and not is_aborted:
                 records += [
-                    Record(partition.topic, partition.index, r.offset, r.timestamp, r.key, r.value, r.headers)
+                    Record(where, r.offset, r.timestamp, r.key, r.value, r.headers)
                     for r in read_records(span.data, at)
                     if r.offset >= offset
                 ]

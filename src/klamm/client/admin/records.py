@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Final, Literal
 
 from klamm.client.admin.core import AdminCore, Outcomes, V, by_topic, topic_partitions
-from klamm.client.admin.results import OffsetAndTimestamp
-from klamm.client.types import TopicPartition
+from klamm.client.types import OffsetAndTimestamp, TopicPartition
 from klamm.protocol.messages import delete_records, list_offsets
 
 # What ListOffsets takes in place of a timestamp.

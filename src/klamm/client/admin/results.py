@@ -1,7 +1,7 @@
 """What the admin client returns. States are spelt as the broker spells them; what it does not say is None."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from klamm.client.types import TopicPartition
 
@@ -60,13 +60,6 @@ class ConfigEntry:
     source: str
     is_read_only: bool
     is_sensitive: bool
-
-
-class OffsetAndTimestamp(NamedTuple):
-    """A record that was found by its time."""
-
-    offset: int
-    timestamp: int
 
 
 @dataclass(frozen=True, slots=True)
