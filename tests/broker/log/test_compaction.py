@@ -417,7 +417,7 @@ async def test_a_full_disk_costs_a_cleaning_and_nothing_else(caplog):
     assert "Free some space" in caplog.text
     assert (len(rig.pairs()), rig.names(".cleaned")) == (2, [])
     rig.put("b=1")
-    rig.disk.capacity = None
+    rig.disk.capacity = rig.log.cleaning_retry = None
     await rig.clean()
     assert len(rig.pairs()) == 2
 

@@ -94,6 +94,7 @@ class History:
             if self.cleaning is not None:
                 self.cleaning.result()
             self.rig.now += 40
+            self.log.cleaning_retry = None
             candidate = Candidate(self.log, lambda: self.high_watermark, lambda: self.high_watermark)
             self.cleaning = asyncio.create_task(Cleaner(self.settings, self.rig).clean([candidate]))
 

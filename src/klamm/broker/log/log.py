@@ -55,6 +55,8 @@ class Log:
         self.on_failure: Callable[[], None] | None = None
         # Of batches that came since the manager last asked for a recovery point.
         self.bytes_to_replay = 0
+        # After a cleaning has failed: when to try again, and how long that wait is.
+        self.cleaning_retry: tuple[float, float] | None = None
         self.syncer = Syncer(contents, self._note_synced, self._fail)
         self.housekeeper = Housekeeper(contents, self.syncer, self.react_to)
         self.clock = clock

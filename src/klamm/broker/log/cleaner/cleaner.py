@@ -5,7 +5,6 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Final, NamedTuple
-from weakref import WeakKeyDictionary
 
 from klamm.broker.clock import Clock
 from klamm.broker.config.broker import BrokerConfig
@@ -32,8 +31,6 @@ class Cleaner:
         self._config = config
         self._clock = clock
         self._now = asyncio.get_running_loop().time
-        # When to try again, and how long that wait is.
-        self._failed: WeakKeyDictionary[Log, tuple[float, float]] = WeakKeyDictionary()
 
     async def clean(self, candidates: list[Candidate]) -> bool:
         """Clean each log that is due, once. True if one had more keys than the map could take."""
@@ -56,7 +53,7 @@ class Cleaner:
         log, now_ms = candidate.log, self._clock.wall_ms()
         if log.failure is not None or "compact" not in log.config.cleanup_policy:
             return None
-        if log in self._failed and self._now() < self._failed[log][0]:
+        if log.cleaning_retry is not None and self._now() < log.cleaning_retry[0]:
             return None
         if is_too_old(log.contents.segments[-1], log, now_ms):
             # The log reports its own disk's troubles.
@@ -78,13 +75,13 @@ class Cleaner:
             is_done = await cleaning.run(plan.end_offset, candidate.purge_limit, self._clock.wall_ms())
         except KafkaError as error:
             if log.failure is None:
-                _, waited = self._failed.get(log, (0, config.log_cleaner_backoff_ms / 1000))
+                _, waited = log.cleaning_retry or (0.0, config.log_cleaner_backoff_ms / 1000)
                 wait = min(max(2 * waited, 1), MAX_RETRY_SECONDS)
-                self._failed[log] = (self._now() + wait, wait)
+                log.cleaning_retry = (self._now() + wait, wait)
                 logger.error("Cannot compact %r, and will try again in %d s. %s", log.path, wait, error)
             return False
         if is_done:
-            self._failed.pop(log, None)
+            log.cleaning_retry = None
             logger.info(
                 "Compacted %r up to offset %d in %.1f s. It now has %d bytes.",
                 log.path,
