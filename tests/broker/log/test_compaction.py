@@ -14,6 +14,7 @@ from klamm.records.read import Record, read_records
 from klamm.records.validate import BatchRules, validate_batch
 from tests.broker.log.compacting import CompactedRig, committed_records, table_of
 from tests.broker.log.rig import DAY, FIRST_LOG, NOW, STOPS, TOPIC_ID, as_bytes, batches_of, read, scenario
+from tests.support.memory_disk import MemoryDisk
 
 
 def committed(rig):
@@ -390,6 +391,29 @@ async def test_at_any_step_of_a_cleaning_the_log_can_be_taken_from_under_it(even
 
 
 # Failures
+
+
+@pytest.mark.parametrize("seed", range(40))
+@scenario
+async def test_a_power_cut_at_each_step_of_a_cleaning_leaves_the_old_value_or_the_new(seed):
+    for changes in range(1000):
+        rig = CompactedRig(MemoryDisk(seed * 1000 + changes))
+        rig.put("x=1", "a=1"), rig.log.roll()
+        rig.put("a=2", producer=7, transactional=True), rig.log.roll()
+        await rig.manager.idle()
+        # The marker is not synced, so the transaction may be open again after the cut.
+        rig.end(7, commit=True)
+        rig.disk.crash_after(changes)
+        cleaning = asyncio.create_task(rig.clean(roll=False))
+        while rig.disk.is_alive and not cleaning.done():
+            await asyncio.sleep(0)
+        has_finished = rig.disk.is_alive
+        await rig.restart("power cut")
+        cleaning.cancel()
+        assert committed(rig) == {b"x": b"1", b"a": b"2" if rig.markers() else b"1"}
+        if has_finished:
+            break
+    assert (rig.pairs(), changes > 20) == (["x=1", "a=2"], True)
 
 
 @scenario

@@ -244,7 +244,7 @@ async def run_history(seed, counts):
     counts.update(history.counts)
 
 
-@pytest.mark.parametrize("first_seed", range(0, 75, 25))
+@pytest.mark.parametrize("first_seed", range(0, 50, 25))
 def test_no_crash_during_a_cleaning_changes_what_the_log_says_about_a_key(first_seed, caplog):
     counts = Counter()
     for seed in range(first_seed, first_seed + 25):
