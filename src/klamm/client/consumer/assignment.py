@@ -66,7 +66,7 @@ class Assignment:
 
     def seek(self, partition: TopicPartition, offset: int, epoch: int = UNKNOWN) -> None:
         feed = self.require(partition)
-        if feed.failure is None and UNKNOWN != feed.position <= offset <= feed.fetched:
+        if epoch == UNKNOWN and feed.failure is None and UNKNOWN != feed.position <= offset <= feed.fetched:
             # Stepping over a bad record should not cost all that was fetched behind it.
             self._reader.move(feed, offset, epoch)
         else:

@@ -5,13 +5,14 @@ from typing import Final, TypeVar
 
 from klamm.client.brokers import GROUP, Brokers
 from klamm.client.types import GroupMetadata, OffsetAndMetadata, TopicPartition
-from klamm.errors import UnknownTopicOrPartition, UnstableOffsetCommit
+from klamm.errors import StaleMemberEpoch, UnknownTopicOrPartition, UnstableOffsetCommit
 from klamm.protocol.messages import list_offsets, offset_commit, offset_fetch
 
 T = TypeVar("T")
 
 # Later versions name topics by id, and add nothing else.
 _LAST_VERSION_WITH_NAMES: Final = 9
+_NOT_YET: Final = (UnstableOffsetCommit.code, StaleMemberEpoch.code)
 
 
 def by_topic(
@@ -26,9 +27,9 @@ def by_topic(
 async def fetch_committed(
     brokers: Brokers, group_id: str, partitions: list[TopicPartition]
 ) -> dict[TopicPartition, OffsetAndMetadata | None]:
-    """None where nothing is committed. Leaves out a partition whose offset a transaction may yet change."""
+    """None where nothing is committed. Leaves out what must be asked again, as during a transaction."""
     topics = by_topic(partitions, lambda partition: partition.partition)
-    # It names no member, so a member's epoch that rises meanwhile cannot make it fail.
+    # It names no member, so that an epoch that rises meanwhile is no reason to refuse it.
     group = offset_fetch.OffsetFetchRequestGroup(
         group_id,
         topics=[offset_fetch.OffsetFetchRequestTopics(name, partition_indexes=n) for name, n in topics],
@@ -43,6 +44,8 @@ async def fetch_committed(
         GROUP, group_id, offset_fetch.API, request, max_version=_LAST_VERSION_WITH_NAMES
     )
     answer = response.groups[0] if response.groups else response
+    if answer.error_code in _NOT_YET:
+        return {}
     brokers.check_coordinator(
         GROUP, group_id, answer.error_code, f"Reading the offsets of group {group_id!r}"
     )
@@ -50,7 +53,7 @@ async def fetch_committed(
     for topic in answer.topics:
         for entry in topic.partitions:
             partition = TopicPartition(topic.name, entry.partition_index)
-            if entry.error_code == UnstableOffsetCommit.code:
+            if entry.error_code in _NOT_YET:
                 continue
             brokers.check_coordinator(GROUP, group_id, entry.error_code, f"Reading the offset of {partition}")
             found = OffsetAndMetadata(

@@ -169,28 +169,44 @@ class Reader:
     def _read_record(self, batch: OpenBatch) -> Record[Any, Any] | None:
         """None for a record before the position: a broker sends whole batches."""
         cursor, feed = batch.cursor, batch.feed
-        cursor.at = batch.at
-        size = cursor.varint()
-        start = cursor.at
-        cursor.at += 1
-        timestamp_delta = cursor.varint()
-        offset = batch.base_offset + cursor.varint()
-        if not cursor.at - start < size <= cursor.end - start:
+        data = cursor.data
+        size, start = _varint(cursor, data, batch.at)
+        timestamp_delta, at = _varint(cursor, data, start + 1)
+        offset_delta, at = _varint(cursor, data, at)
+        if size <= at - start or size > cursor.end - start:
             raise InvalidRecord(f"A record declares {size:,} bytes, which it cannot have.")
+        offset, end = batch.base_offset + offset_delta, start + size
         if offset < feed.position:
-            batch.at = start + size
+            batch.at = end
             return None
-        key, value = cursor.field(), cursor.field()
-        count = cursor.varint()
-        headers = _read_headers(cursor, count) if count else None
-        if cursor.at != start + size:
-            raise InvalidRecord(f"A record declares {size:,} bytes, but has {cursor.at - start:,}.")
+        key: bytes | None = None
+        value: bytes | None = None
+        length, at = _varint(cursor, data, at)
+        if 0 <= length <= end - at:
+            key = data[at : at + length]
+            at += length
+        elif length >= 0:
+            raise InvalidRecord("A key is longer than its record.")
+        length, at = _varint(cursor, data, at)
+        if 0 <= length <= end - at:
+            value = data[at : at + length]
+            at += length
+        elif length >= 0:
+            raise InvalidRecord("A value is longer than its record.")
+        count, at = _varint(cursor, data, at)
+        headers = None
+        if count:
+            cursor.at = at
+            headers = _read_headers(cursor, count)
+            at = cursor.at
+        if at != end:
+            raise InvalidRecord(f"A record declares {size:,} bytes, but has {at - start:,}.")
         timestamp = batch.timestamp if batch.has_one_timestamp else batch.timestamp + timestamp_delta
         record: Record[Any, Any] = Record(feed.partition, offset, timestamp, key, value, headers)
         if self._key_deserializer is not None or self._value_deserializer is not None:
             self._deserialize(record, key, value)
         self.move(feed, offset + 1, batch.epoch)
-        batch.at = start + size
+        batch.at = end
         return record
 
     def _deserialize(self, record: Record[Any, Any], key: bytes | None, value: bytes | None) -> None:
@@ -211,6 +227,20 @@ class Reader:
                 value,
                 record.headers,
             ) from error
+
+
+def _varint(cursor: Cursor, data: bytes, at: i64) -> tuple[i64, i64]:
+    """The number at `data[at]`, and where it ends. Nearly all have one or two bytes, and skip the cursor."""
+    if at + 1 < cursor.end:
+        zigzag = i64(data[at])
+        if zigzag < 0x80:
+            return (zigzag >> 1) ^ -(zigzag & 1), at + 1
+        high = i64(data[at + 1])
+        if high < 0x80:
+            return ((zigzag & 0x7F | high << 7) >> 1) ^ -(zigzag & 1), at + 2
+    cursor.at = at
+    number = cursor.varint()
+    return number, cursor.at
 
 
 def _read_headers(cursor: Cursor, count: i64) -> list[tuple[str, bytes | None]]:

@@ -2,7 +2,7 @@
 
 from typing import Any, Generic, TypeVar, final
 
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from klamm.client.types import TopicPartition
 
@@ -10,6 +10,8 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 
+# A loop drops each record as it takes the next, so one spare saves the allocator a call for each.
+@mypyc_attr(free_list_len=1)
 @final
 class Record(Generic[K, V]):
     """One record of a partition. A key or value that is null is None, and `timestamp` is in epoch ms."""
