@@ -97,6 +97,18 @@ def test_a_write_that_was_delayed_past_its_marker_opens_no_transaction(both, top
     assert both.agree(scenario) == (OLD_EPOCH if bumps else ABORTABLE, 2, 2)
 
 
+@both_protocols
+def test_under_kip_890_even_an_unknown_producer_must_start_at_sequence_zero(both, topic, bumps):
+    def scenario(wire):
+        wire.produce(topic, batch_of(b"so that the log is not new"))
+        producer = RawProducer(wire, topic, bumps=bumps).start()
+        assert producer.enrol(topic) == 0
+        producer.sequences[topic, 0] = 5
+        return producer.send(topic)
+
+    assert both.agree(scenario) == (errors.OutOfOrderSequenceNumber.code if bumps else 0)
+
+
 def test_an_old_client_must_enrol_a_partition_and_gets_a_code_that_it_knows(both, topic):
     def scenario(wire):
         producer = RawProducer(wire, topic).start().write(topic)

@@ -14,6 +14,7 @@ from klamm.errors import (
     InvalidTxnState,
     KafkaError,
     NotEnoughReplicas,
+    OutOfOrderSequenceNumber,
     TransactionAbortable,
 )
 from klamm.protocol.messages.produce import ProduceRequest
@@ -95,4 +96,6 @@ class Admission:
             raise InvalidTxnState(refusal.message)
         if refusal is not None:
             raise refusal
+        if self._version >= ENROLS_SINCE and header.base_sequence and not leader.producer_state(producer.id):
+            raise OutOfOrderSequenceNumber("Under KIP-890, a transaction's first batch has the sequence 0.")
         self._broker.enrolments.check_turn(leader, producer, header.base_sequence)
