@@ -2,6 +2,7 @@
 
 from benchmarks.workloads import (
     compaction,
+    embedded,
     failover,
     fetch,
     idle_memory,
@@ -16,6 +17,7 @@ WORKLOADS = {
     "produce-batches": produce.BATCHES,
     "fetch": fetch.FROM_PAGE_CACHE,
     "launch": launch.TO_FIRST_RECORD,
+    "embedded": embedded.UNTIL_READY,
     "idle-memory": idle_memory.RESIDENT,
     "replicated": replicated.ALL_REPLICAS,
     "failover": failover.AT_DEFAULTS,

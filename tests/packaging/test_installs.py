@@ -88,6 +88,8 @@ def test_a_wheel_built_from_the_source_archive_is_compiled_and_typed(checkout, c
     assert "uncompiled" not in serve_a_record(klamm)
     with zipfile.ZipFile(wheel) as archive:
         assert "klamm/py.typed" in archive.namelist()
+        [entry_points] = [name for name in archive.namelist() if name.endswith("/entry_points.txt")]
+        assert b"[pytest11]\nklamm = klamm.testing.plugin" in archive.read(entry_points)
         assert {name.split("/")[0] for name in archive.namelist() if ".dist-info/" not in name} == {"klamm"}
 
 

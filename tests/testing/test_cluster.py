@@ -1,5 +1,6 @@
 """Topics, records, and brokers that die."""
 
+import errno
 from pathlib import Path
 
 import confluent_kafka
@@ -7,6 +8,7 @@ import pytest
 
 import klamm
 from klamm import errors
+from klamm.net.sockets import SocketNetwork
 from klamm.records.build import build_batch
 from klamm.records.compression import LZ4
 from klamm.records.read import Record
@@ -139,3 +141,16 @@ def test_a_cluster_leaves_nothing_behind(tmp_path):
         cluster.restart(1)
         cluster.advance_time(days=8)
         cluster.kill(2)
+
+
+def test_a_cluster_whose_last_broker_cannot_start_leaves_nothing_behind(tmp_path, monkeypatch):
+    listen, turns = SocketNetwork.listen, iter([True, True, False])
+
+    def listen_twice(network, address):
+        if not next(turns):
+            raise OSError(errno.EMFILE, "Too many open files")
+        return listen(network, address)
+
+    monkeypatch.setattr(SocketNetwork, "listen", listen_twice)
+    with nothing_left_behind(tmp_path / "temporary"), pytest.raises(errors.KlammError, match="Too many"):
+        Cluster(brokers=3)

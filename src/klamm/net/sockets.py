@@ -7,6 +7,7 @@ import asyncio
 import logging
 import socket
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Final
 
 from klamm.net.address import Address
@@ -59,6 +60,18 @@ class SocketStream:
         self._socket.close()
 
 
+class _AcceptedStream(SocketStream):
+    def close(self) -> None:
+        _hang_up(self._socket)
+        super().close()
+
+
+def _hang_up(served: socket.socket) -> None:
+    """Closing is not enough if the program around an embedded broker has forked: the child has a copy."""
+    with suppress(OSError):
+        served.shutdown(socket.SHUT_RDWR)
+
+
 class SocketListener:
     def __init__(self, address: Address) -> None:
         family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
@@ -75,7 +88,7 @@ class SocketListener:
         for _ in range(ACCEPTS_PER_TURN):
             try:
                 connected, peer = self._socket.accept()
-                stream = SocketStream(connected, peer[0])
+                stream = _AcceptedStream(connected, peer[0])
             except BlockingIOError:
                 return
             except ConnectionError:
@@ -95,6 +108,7 @@ class SocketListener:
             self._retry.cancel()
         if self._socket.fileno() >= 0:
             self._loop.remove_reader(self._socket.fileno())
+            _hang_up(self._socket)
             self._socket.close()
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -54,11 +54,10 @@ def klamm_topic(request: pytest.FixtureRequest, klamm_session_broker: Cluster) -
     return name
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    """Here rather than in a fixture's teardown, so that the test fails, where it would pass with an error."""
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_call(item: pytest.Item) -> None:
+    """Runs after a test that passed. From a fixture's teardown it would count as passed, with an error."""
     __tracebackhide__ = True
-    yield
     if unfired := [
         fault for cluster in item.config.stash.get(_OPEN, []) for fault in cluster.unfired_faults()
     ]:

@@ -138,3 +138,36 @@ with klamm.Broker(process={process}) as broker:
 """
     ended = run(code, tmp_path)
     assert (ended.returncode, os.listdir(tmp_path)) == (0, []), ended.stderr
+
+
+def test_a_forked_child_that_lives_on_holds_no_connection_port_or_lock(tmp_path):
+    code = f"""
+import socket
+broker = klamm.Broker(data_dir={str(tmp_path)!r})
+port = int(broker.bootstrap_servers.split(":")[1])
+client = socket.create_connection(("127.0.0.1", port), timeout=30)
+klamm.Admin(broker.bootstrap_servers).list_topics()
+ended, alive = os.pipe()
+if os.fork() == 0:
+    os.close(alive)
+    os.read(ended, 1)
+    os._exit(0)
+broker.close()
+assert client.recv(1) == b""
+klamm.Broker(data_dir={str(tmp_path)!r}, port=port).close()
+"""
+    ended = run(code, tmp_path)
+    assert ended.returncode == 0, ended.stderr
+
+
+def test_at_exit_an_unclosed_producer_flushes_before_an_unclosed_broker_stops(tmp_path):
+    code = f"""
+from klamm import Producer, Broker
+broker = Broker(data_dir={str(tmp_path)!r})
+producer = Producer(broker.bootstrap_servers, linger_ms=60_000)
+klamm.Admin(broker.bootstrap_servers).create_topic("orders")
+producer.send("orders", "paid")
+"""
+    assert run(code, tmp_path).stderr == ""
+    with klamm.Broker(data_dir=tmp_path) as broker, connect(broker) as wire:
+        assert wire.values("orders") == [b"paid"]

@@ -131,7 +131,9 @@ class LocalDisk:
         return True
 
     def unlock(self, path: str) -> None:
-        self._locks.pop(path, None)
+        if file := self._locks.pop(path, None):
+            # Closing would leave the lock with any child that has been forked since.
+            fcntl.flock(file._descriptor, fcntl.LOCK_UN)
 
     def boot_id(self) -> str | None:
         try:
