@@ -104,12 +104,12 @@ def test_an_unclosed_broker_ends_quietly_with_its_program_and_keeps_its_records(
     code = f"""
 klamm.Broker(process={process})
 broker = klamm.Broker(data_dir={str(tmp_path / "data")!r}, process={process})
-klamm.Admin(broker.bootstrap_servers).create_topic("orders")
+klamm.Producer(broker.bootstrap_servers).send("orders", "paid")
 """
     ended = run(code, tmp_path)
     assert (ended.returncode, ended.stderr, os.listdir(tmp_path)) == (0, "", ["data"])
     with klamm.Broker(data_dir=tmp_path / "data") as broker, connect(broker) as wire:
-        assert wire.describe("orders").error_code == 0
+        assert wire.values("orders") == [b"paid"]
 
 
 def test_a_child_process_does_not_outlive_a_parent_that_dies(tmp_path):
@@ -160,14 +160,20 @@ klamm.Broker(data_dir={str(tmp_path)!r}, port=port).close()
     assert ended.returncode == 0, ended.stderr
 
 
-def test_at_exit_an_unclosed_producer_flushes_before_an_unclosed_broker_stops(tmp_path):
+def test_at_exit_unclosed_clients_finish_before_an_unclosed_broker_stops(tmp_path):
     code = f"""
-from klamm import Producer, Broker
+from klamm import Consumer, Producer, Broker
 broker = Broker(data_dir={str(tmp_path)!r})
 producer = Producer(broker.bootstrap_servers, linger_ms=60_000)
 klamm.Admin(broker.bootstrap_servers).create_topic("orders")
 producer.send("orders", "paid")
+consumer = Consumer(broker.bootstrap_servers, group_id="billing")
+consumer.subscribe(["orders"])
+while not consumer.assignment():
+    consumer.poll(timeout=0.05)
 """
     assert run(code, tmp_path).stderr == ""
     with klamm.Broker(data_dir=tmp_path) as broker, connect(broker) as wire:
         assert wire.values("orders") == [b"paid"]
+        with klamm.Admin(broker.bootstrap_servers) as admin:
+            assert admin.describe_group("billing").members == []

@@ -25,9 +25,12 @@ class ScratchDisk(LocalDisk):
 
     def run(self, work: Callable[[], T]) -> asyncio.Future[T]:
         """Without syncs nothing waits for long, and a thread would only compete for the GIL."""
+        return run_on_loop(work)
 
-        async def on_the_loop() -> T:
-            return work()
 
-        # As with a thread, giving up the wait does not stop the work.
-        return asyncio.shield(on_the_loop())
+def run_on_loop(work: Callable[[], T]) -> asyncio.Future[T]:
+    async def run() -> T:
+        return work()
+
+    # As with a thread, giving up the wait does not stop the work.
+    return asyncio.shield(run())

@@ -1,6 +1,5 @@
 """A lone broker in a child process, which lives for as long as the pipe from its parent stays silent."""
 
-import atexit
 import os
 import pickle
 import signal
@@ -9,6 +8,7 @@ import sys
 from contextlib import closing, suppress
 from typing import Final
 
+from klamm import exiting
 from klamm.broker.config.broker import BrokerConfig
 from klamm.broker.embedded.lone import run_alone
 from klamm.broker.embedded.thread import BrokerThread
@@ -29,7 +29,7 @@ class BrokerProcess:
             stdout=subprocess.PIPE,
             start_new_session=True,
         )
-        atexit.register(self.close)
+        exiting.brokers.add(self.close)
         is_ready = False
         try:
             self.value = self._start(config, data_dir)
@@ -56,7 +56,7 @@ class BrokerProcess:
         return outcome
 
     def _stop(self) -> int:
-        atexit.unregister(self.close)
+        exiting.brokers.discard(self.close)
         try:
             # Closing the pipe is not enough, as a fork of this process may hold it open.
             self._child.communicate(b"stop", STOP_SECONDS)

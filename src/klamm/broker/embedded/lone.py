@@ -1,16 +1,17 @@
 """A lone broker, on a directory that is kept or on a temporary one."""
 
-import threading
-from collections.abc import AsyncIterator
+import asyncio
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, closing, nullcontext
 from random import Random
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from klamm.broker.clock import SystemClock
 from klamm.broker.config.broker import BrokerConfig
 from klamm.broker.disk import LocalDisk
-from klamm.broker.disk.scratch import ScratchDisk
+from klamm.broker.disk.scratch import ScratchDisk, run_on_loop
 from klamm.broker.embedded.node import Node
 from klamm.broker.embedded.scratch import scratch_storage
 from klamm.broker.host import Host
@@ -19,11 +20,22 @@ from klamm.broker.metadata.stores.opening import open_store
 from klamm.net.address import Address
 from klamm.net.sockets import SocketNetwork
 
+T = TypeVar("T")
+
+
+class _KeptDisk(LocalDisk):
+    def run(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        try:
+            return super().run(work)
+        except RuntimeError:
+            # An exiting interpreter lends no threads, while unclosed producers still flush to us.
+            return run_on_loop(work)
+
 
 @asynccontextmanager
 async def run_alone(config: BrokerConfig, data_dir: str | None) -> AsyncIterator[Address]:
     async with AsyncExitStack() as stack:
-        disk = stack.enter_context(closing(ScratchDisk() if data_dir is None else LocalDisk()))
+        disk = stack.enter_context(closing(ScratchDisk() if data_dir is None else _KeptDisk()))
         host = Host(SystemClock(), Random(), SocketNetwork(), disk)
         if data_dir is None:
             directory, database = await stack.enter_async_context(scratch_storage())
@@ -33,6 +45,4 @@ async def run_alone(config: BrokerConfig, data_dir: str | None) -> AsyncIterator
             node = Node(config, host, open_store(config, disk))
         await node.started()
         yield node.address
-        # An exiting interpreter lends no threads to flush on. The records are in the page cache all the same.
-        must_flush = data_dir is not None and threading.main_thread().is_alive()
-        await (node.stop() if must_flush else node.kill())
+        await (node.kill() if data_dir is None else node.stop())

@@ -1,7 +1,6 @@
 """A thread with an event loop of its own, which keeps an async context open until it is closed."""
 
 import asyncio
-import atexit
 import os
 import threading
 from collections.abc import Awaitable, Callable
@@ -9,6 +8,7 @@ from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager
 from typing import Generic, TypeVar
 
+from klamm import exiting
 from klamm.errors import KlammError
 
 T = TypeVar("T")
@@ -35,7 +35,7 @@ class BrokerThread(Generic[T]):
         self._closing = threading.Lock()
         self._thread = threading.Thread(target=self._run, args=[context], name="klamm-broker", daemon=True)
         self._thread.start()
-        atexit.register(self.close)
+        exiting.brokers.add(self.close)
         is_entered = False
         try:
             self.value = self._entered.result()
@@ -68,7 +68,7 @@ class BrokerThread(Generic[T]):
                 self._is_closed = True
                 self._loop.call_soon_threadsafe(self._must_close.set)
             self._thread.join()
-            atexit.unregister(self.close)
+            exiting.brokers.discard(self.close)
             failure, self._failure = self._failure, None
         if failure is not None:
             raise failure

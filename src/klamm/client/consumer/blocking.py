@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Final, Self, Unpack, overload
 
+from klamm import exiting
 from klamm.client.consumer.base import CLOSE_SECONDS, BaseConsumer, K, V
 from klamm.client.consumer.deserializers import Deserializer
 from klamm.client.consumer.faces import BlockingFace, complete
@@ -20,6 +21,15 @@ _ABANDONED_SECONDS: Final = 5.0
 
 def _close_abandoned(session: Session) -> None:
     complete(session.close(_ABANDONED_SECONDS, calls_back=False))
+
+
+def _close_at_exit() -> None:
+    for session in list(_sessions):
+        _close_abandoned(session)
+
+
+_sessions: Final[weakref.WeakSet[Session]] = weakref.WeakSet()
+exiting.clients.append(_close_at_exit)
 
 
 class Consumer(BaseConsumer[K, V]):
@@ -54,8 +64,9 @@ class Consumer(BaseConsumer[K, V]):
         return BlockingFace()
 
     def _on_created(self) -> None:
-        # Or a consumer that nobody closed would keep its partitions. This runs at interpreter exit too.
-        weakref.finalize(self, _close_abandoned, self._session)
+        # Or a consumer that nobody closed would keep its partitions.
+        weakref.finalize(self, _close_abandoned, self._session).atexit = False
+        _sessions.add(self._session)
 
     def __enter__(self) -> Self:
         self._usable()

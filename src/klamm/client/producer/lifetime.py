@@ -1,6 +1,5 @@
 """What happens to open producers when the process forks or exits."""
 
-import atexit
 import logging
 import os
 import sys
@@ -8,6 +7,7 @@ import time
 from functools import partial
 from typing import Final
 
+from klamm import exiting
 from klamm.client.producer.core import Core
 
 logger = logging.getLogger("klamm.producer")
@@ -62,4 +62,4 @@ def _close_all() -> None:
 
 
 os.register_at_fork(after_in_child=_after_fork)
-atexit.register(_close_all)
+exiting.clients.append(_close_all)
