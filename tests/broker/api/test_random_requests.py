@@ -1,0 +1,160 @@
+"""Well-typed nonsense, in every version of every API, neither stops a broker nor leaves it unable to start.
+
+It runs in the simulator, where a long timeout costs nothing and a traceback is a failure.
+"""
+
+from collections import defaultdict
+from random import Random
+
+import pytest
+
+from klamm.broker.api.routes import ROUTES
+from klamm.broker.config.topic import TOPIC_SETTINGS
+from klamm.broker.metadata.image import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
+from klamm.protocol.codec import MAX_STRING_BYTES
+from klamm.protocol.layout import fields_of
+from klamm.protocol.messages import list_groups, list_transactions
+from klamm.protocol.payload import Span
+from klamm.protocol.schema import Struct
+from tests.simulation import requests
+from tests.simulation.scene import GROUP, TOPIC, Scene
+from tests.support.wire import batch_of
+
+ROUNDS = 6
+# Most fields are plausible, or no request would get past the first check.
+NONSENSE = 0.12
+WORDS = ["", " ", "\0", "../x", "é", "(", "x" * 249, "x" * MAX_STRING_BYTES, OFFSETS_TOPIC, TRANSACTIONS_TOPIC]
+SETTINGS = ["0", "1", "-1", "100", "true", "compact", "zstd", "0.5", "NaN", str(2**31 - 1), str(2**63 - 1)]
+# By a part of a field's name, of which the first that fits counts.
+PLAUSIBLE = {
+    "string": {
+        "group_instance": [None, None, "static"],
+        "instance": [None, None, "static"],
+        "group": ["a", "b"],
+        "transactional_id": ["a", "b"],
+        "member": ["", "m"],
+        "protocol_type": ["consumer"],
+        "protocol_name": ["u"],
+        "assignor": [None, "range", "uniform"],
+        "regex": [None, ".*"],
+        "value": SETTINGS,
+        "": ["u", "u", "v"],
+    },
+    "int": {
+        "session_timeout": [6000],
+        "timeout": [100, 1000],
+        "acks": [-1, 1],
+        "resource_type": [2],
+        "replica_id": [-1],
+        "leader_epoch": [-1],
+        "bytes": [1, 10_000],
+        "replication_factor": [1],
+        "num_partitions": [2],
+        "generation": [-1, 1],
+        "": [0, 0, 1],
+    },
+}
+# What an answer says of these is used in later requests.
+LEARNED = ("producer_id", "producer_epoch", "member_id", "member_epoch", "generation_id", "session_id")
+
+
+class Inventor:
+    def __init__(self, scene, seed):
+        self._scene = scene
+        self._random = Random(seed)
+        self._learned = defaultdict(list)
+
+    def struct(self, kind):
+        return kind(*(self._field(kind, field) for field in fields_of(kind)))
+
+    def learn(self, response):
+        if isinstance(response, Struct) and not getattr(response, "error_code", 0):
+            for name in LEARNED:
+                if hasattr(response, name) and getattr(response, name) is not None:
+                    self._learned[name] = [*self._learned[name][-1:], getattr(response, name)]
+
+    def _field(self, kind, field):
+        may_be_null = field.allows_none and field.wire.null_since == 0
+        if may_be_null and self._random.random() < NONSENSE:
+            return None
+        if field.is_array:
+            return [self._value(kind, field, False) for _ in range(self._random.choice([0, 1, 1, 1, 2, 3]))]
+        return self._value(kind, field, may_be_null)
+
+    def _value(self, kind, field, may_be_null):
+        choice = self._random.choice
+        if field.struct is not None:
+            return self.struct(field.struct)
+        if field.type_name == "bool":
+            return self._random.random() < 0.4
+        if field.type_name == "uuid":
+            return choice([bytes(16), b"?" * 16, *self._scene.image.topic_names])
+        if field.type_name == "bytes":
+            return choice([b"", bytes(10), bytes(14), self._random.randbytes(20)])
+        if field.type_name == "records":
+            return Span(self._batch())
+        if field.name == "name" and "Config" in kind.__name__:
+            return choice(list(TOPIC_SETTINGS))
+        return self._scalar(field.name, field.type_name, may_be_null)
+
+    def _scalar(self, name, type_name, may_be_null=False):
+        choice = self._random.choice
+        if self._random.random() < NONSENSE:
+            if type_name == "string":
+                return choice(WORDS)
+            most = 2 ** (int(type_name.removeprefix("int")) - 1)
+            return choice([-most, -3, -2, -1, 0, 1, 2, 100, most - 2, most - 1])
+        known = next((values for part, values in self._learned.items() if part in name), None)
+        if known and self._random.random() < 0.7:
+            return choice(known)
+        plausible = PLAUSIBLE["string" if type_name == "string" else "int"]
+        values = next(values for part, values in plausible.items() if part in name)
+        return choice([value for value in values if may_be_null or value is not None])
+
+    def _batch(self):
+        choice = self._random.choice
+        producer = {
+            "producer_id": self._scalar("producer_id", "int64"),
+            "producer_epoch": self._scalar("producer_epoch", "int16"),
+            "base_sequence": self._scalar("sequence", "int32"),
+            "transactional": choice([False, True]),
+        }
+        timestamp = choice([self._scene.clock.wall_ms(), self._scalar("time", "int64")])
+        return batch_of(b"v", None, key=choice([b"k", None]), timestamp=timestamp, **choice([{}, producer]))
+
+
+def send_nonsense(scene, seed):
+    random, inventor, client = Random(seed), Inventor(scene, seed), scene.new_client()
+    exchanges = [(route.api, version) for route in ROUTES.values() for version in route.api.versions]
+
+    async def send():
+        for _ in range(ROUNDS):
+            await requests.create_topic(client, 1, "u", [list(scene.machines)] * 2, {})
+            for key_type in (0, 1):
+                await requests.find_coordinator_of(client, 1, "a", key_type)
+            for api, version in random.sample(exchanges, len(exchanges)):
+                request = inventor.struct(api.request)
+                inventor.learn(await client.call(client.any_broker(), api, version, request, timeout=0.3))
+
+    scene.finish(client.start(send()), 3600)
+
+
+@pytest.mark.parametrize(("seed", "size"), [(1, 1), (2, 1), (3, 1), (4, 2)])
+def test_no_request_stops_a_broker_or_leaves_it_unfit(seed, size):
+    with Scene(size, log_retention_check_interval_ms=5000, log_cleaner_backoff_ms=5000) as scene:
+        scene.start()
+        send_nonsense(scene, seed)
+        scene.run(60)
+        for machine in scene.machines.values():
+            machine.crash()
+        scene.restart(*scene.machines)
+
+        scene.create(list(scene.machines))
+        scene.write(b"sound")
+        assert scene.values() == [b"sound"]
+        scene.ask(requests.find_coordinator_of, 1, GROUP)
+        scene.run(5)
+        for node in scene.machines:
+            assert scene.call(node, list_groups.API, 5, list_groups.ListGroupsRequest()).error_code == 0
+            listing = list_transactions.ListTransactionsRequest()
+            assert scene.call(node, list_transactions.API, 1, listing).error_code == 0
