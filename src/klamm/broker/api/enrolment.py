@@ -89,7 +89,6 @@ class Admission:
             raise InvalidProducerIdMapping("The batches of one request must be of one producer.")
         refusal = self._verdicts.get(leader, CoordinatorNotAvailable("A marker came meanwhile."))
         if isinstance(refusal, CoordinatorNotAvailable | ConcurrentTransactions):
-            self._broker.enrolments.turn_away(leader, producer, header.base_sequence)
             # A coordinator's code in a Produce response is fatal to many clients. All retry this one.
             raise NotEnoughReplicas(refusal.message)
         if isinstance(refusal, TransactionAbortable) and self._version < ABORTABLE_SINCE:
@@ -98,4 +97,3 @@ class Admission:
             raise refusal
         if self._version >= ENROLS_SINCE and header.base_sequence and not leader.producer_state(producer.id):
             raise OutOfOrderSequenceNumber("Under KIP-890, a transaction's first batch has the sequence 0.")
-        self._broker.enrolments.check_turn(leader, producer, header.base_sequence)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable
+from contextlib import suppress
 from functools import partial
 from typing import Final
 
@@ -78,9 +79,13 @@ def _produce(
             results.append(result)
             try:
                 leader = broker.replicas.leader(key, data.index)
-                end_offset = _append(leader, data.records, acks, version, now_ms, admission, result)
+                end_offset = _append(
+                    broker, key, leader, data.records, acks, version, now_ms, admission, result
+                )
             except KafkaError as error:
                 failure = error
+                if error.retriable:
+                    _expect_again(broker, key, data.index, data.records)
                 _refuse(broker, version, response, key, result, error)
                 continue
             if acks and not leader.is_done(end_offset, all_replicas=all_replicas):
@@ -97,6 +102,8 @@ def _produce(
 
 
 def _append(
+    broker: Services,
+    topic: str | bytes,
     leader: Leader,
     records: object,
     acks: int,
@@ -120,6 +127,8 @@ def _append(
         if admission is None:
             raise TransactionalIdAuthorizationFailed("A transactional batch needs a transactional id.")
         admission.check(leader, header)
+    if header.producer_id >= 0 and leader.producer_state(header.producer_id) is None:
+        broker.replicas.turned_away.check(topic, partition.index, header)
     base_offset = leader.append(
         header, records.data, records.start, all_replicas=acks == ALL_REPLICAS, now_ms=now_ms
     )
@@ -128,6 +137,14 @@ def _append(
     if header.has_log_append_time:
         result.log_append_time_ms = header.max_timestamp
     return base_offset + header.record_count
+
+
+def _expect_again(broker: Services, topic: str | bytes, index: int, records: object) -> None:
+    with suppress(KafkaError):
+        if isinstance(records, Span):
+            header = read_sole_header(records.data, records.start, records.end)
+            if header.producer_id >= 0:
+                broker.replicas.turned_away.note(topic, index, header)
 
 
 def _refuse(

@@ -22,6 +22,7 @@ from klamm.broker.replication.leader import Leader
 from klamm.broker.replication.lease import Lease
 from klamm.broker.replication.partition import Partition
 from klamm.broker.replication.throttle import Throttle
+from klamm.broker.replication.turned_away import TurnedAway
 from klamm.broker.tasks import Tasks
 from klamm.errors import FencedLeaderEpoch, KafkaStorageError, NotLeaderOrFollower, UnknownLeaderEpoch
 
@@ -46,6 +47,7 @@ class Replicas:
         self.lease = Lease(config.broker_session_timeout_ms / 1000)
         self.leader_throttle = Throttle("leader.replication.throttled.rate")
         self.fetch_sessions = FetchSessions(config.max_incremental_fetch_session_cache_slots, host.random)
+        self.turned_away = TurnedAway()
         # Called as a term of leading begins and ends.
         self.on_lead: Callable[[Leader], None] = lambda leader: None
         self.on_resign: Callable[[Leader], None] = lambda leader: None

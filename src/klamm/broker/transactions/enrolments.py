@@ -23,7 +23,6 @@ from klamm.errors import (
     InvalidRequest,
     KafkaError,
     NetworkError,
-    OutOfOrderSequenceNumber,
     ProducerFenced,
     TransactionAbortable,
 )
@@ -34,7 +33,6 @@ from klamm.protocol.messages.add_partitions_to_txn import (
     AddPartitionsToTxnTransaction,
 )
 
-MAX_TURNED_AWAY: Final = 10_000
 # Any other code means that the coordinator cannot tell for now.
 _REFUSALS: Final[dict[int, tuple[type[KafkaError], str]]] = {
     ProducerFenced.code: (InvalidProducerEpoch, "The producer was replaced, or its transaction timed out."),
@@ -60,8 +58,6 @@ class Enrolments:
         self._metadata = metadata
         self._coordinator = coordinator
         self._peers = peers
-        # The sequence of each batch that is to come again, oldest first.
-        self._turned_away: dict[tuple[bytes, int, Producer], int] = {}
 
     async def confirm(
         self, transactional_id: str, producer: Producer, leaders: Sequence[Leader], *, enrols: bool
@@ -77,21 +73,6 @@ class Enrolments:
                     leader: _refusal(codes.get(partition))
                     for leader, partition in zip(leaders, partitions, strict=True)
                 }
-
-    def turn_away(self, leader: Leader, producer: Producer, sequence: int) -> None:
-        """Note a batch that must come again. If the log does not know its producer, nothing else would."""
-        key = (leader.partition.topic_id, leader.partition.index, producer)
-        self._turned_away[key] = min(sequence, self._turned_away.get(key, sequence))
-        if len(self._turned_away) > MAX_TURNED_AWAY:
-            del self._turned_away[next(iter(self._turned_away))]
-
-    def check_turn(self, leader: Leader, producer: Producer, sequence: int) -> None:
-        """Refuse a batch that would overtake one that was turned away."""
-        key = (leader.partition.topic_id, leader.partition.index, producer)
-        first = self._turned_away.get(key, sequence)
-        if sequence > first and leader.producer_state(producer.id) is None:
-            raise OutOfOrderSequenceNumber(f"Producer {producer.id} sent sequence {sequence} before {first}.")
-        self._turned_away.pop(key, None)
 
     async def _ask(
         self, transactional_id: str, producer: Producer, partitions: list[TopicPartition], enrols: bool
