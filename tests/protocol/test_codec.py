@@ -112,3 +112,12 @@ def test_large_records_are_passed_on_without_a_copy():
     )
     writer.struct(plan_for(FetchResponse, 12), response)
     assert [chunk.obj is records for chunk in writer.chunks() if isinstance(chunk, memoryview)] == [True]
+
+
+def test_a_string_that_is_read_can_be_written_again_even_if_it_is_not_utf_8():
+    def heartbeat(size):
+        return encode(HeartbeatRequest("x" * size), 0).replace(b"x" * size, b"\xff" * size)
+
+    assert encode(decode(HeartbeatRequest, 0, heartbeat(10_922)), 0)
+    with pytest.raises(ProtocolError, match="not UTF-8"):
+        decode(HeartbeatRequest, 0, heartbeat(10_923))

@@ -134,7 +134,11 @@ class Reader:
         if size > MAX_STRING_BYTES:
             raise ProtocolError(f"A string of {size:,} bytes is over the limit of {MAX_STRING_BYTES:,}.")
         at = self.skip(size)
-        return self.data[at : at + size].decode("utf-8", "replace")
+        text = self.data[at : at + size].decode("utf-8", "replace")
+        # A byte that is not UTF-8 becomes three. What is read must fit when it is stored or listed.
+        if 3 * size > MAX_STRING_BYTES and len(text.encode()) > MAX_STRING_BYTES:
+            raise ProtocolError(f"A string of {size:,} bytes is not UTF-8.")
+        return text
 
     def struct(self, plan: Plan) -> Any:
         values = plan.defaults.copy()
