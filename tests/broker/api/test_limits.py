@@ -7,7 +7,8 @@ from random import Random
 
 import pytest
 
-from klamm.protocol.messages import fetch, metadata, produce
+from klamm.errors import InvalidRequest
+from klamm.protocol.messages import describe_configs, describe_producers, fetch, metadata, produce
 from tests.support.waiting import wait_until
 from tests.support.wire import Wire, batch_of, fetch_request, produce_request
 
@@ -110,3 +111,21 @@ def test_running_out_of_descriptors_delays_new_connections_and_not_open_partitio
             assert wire.produce("t", batch_of(b"v")).error_code == 0
     with Wire(broker.address) as wire:
         assert wire.values("t") == [b"v", b"v"]
+
+
+def test_naming_a_resource_or_a_partition_again_does_not_make_the_answer_grow(wire, topic_name):
+    names = [*[(2, topic_name)] * 3, (4, "1"), (4, "01"), (4, "001"), (4, "")]
+    resources = [describe_configs.DescribeConfigsResource(*name, None) for name in names]
+    results = wire.call(describe_configs.API, 4, describe_configs.DescribeConfigsRequest(resources)).results
+    assert [result.error_code for result in results] == [0, 0, InvalidRequest.code] * 2 + [0]
+
+    topics = [describe_producers.TopicRequest(topic_name, [0, 0])] * 2
+    response = wire.call(describe_producers.API, 0, describe_producers.DescribeProducersRequest(topics))
+    assert [len(topic.partitions) for topic in response.topics] == [1]
+
+
+def test_a_long_name_is_not_repeated_in_the_error_of_each_partition(wire):
+    name = "\0" * 30_000
+    assert len(wire.produce(name, batch_of(b"v")).error_message) < 400
+    request = describe_producers.DescribeProducersRequest([describe_producers.TopicRequest(name, [0])])
+    assert len(wire.call(describe_producers.API, 0, request).topics[0].partitions[0].error_message) < 400

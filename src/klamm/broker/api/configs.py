@@ -1,6 +1,7 @@
 """DescribeConfigs, AlterConfigs and IncrementalAlterConfigs, for topics and brokers."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
@@ -33,6 +34,8 @@ from klamm.protocol.messages.incremental_alter_configs import (
 TOPIC: Final = 2
 BROKER: Final = 4
 GROUP: Final = 32
+# Of one resource. Kafka answers every repeat, by which a short request could ask for a huge response.
+MAX_DESCRIPTIONS: Final = 2
 
 
 class _Alteration(NamedTuple):
@@ -46,11 +49,18 @@ def handle_describe_configs(
     broker: Services, request: DescribeConfigsRequest, call: Call
 ) -> DescribeConfigsResponse:
     results = []
+    answered: Counter[tuple[int, str | bool]] = Counter()
     for resource in request.resources:
         result = DescribeConfigsResult(0, None, resource.resource_type, resource.resource_name)
+        # A broker's id has many spellings, but only this broker and all brokers can be meant.
+        kind, name = resource.resource_type, resource.resource_name
+        identity = (kind, name == ALL_BROKERS if kind == BROKER else name)
         try:
+            if answered[identity] == MAX_DESCRIPTIONS:
+                raise InvalidRequest("The request names this resource too often. Name it once.")
             keys = frozenset(resource.configuration_keys or ())
             described = _describe(broker, resource)
+            answered[identity] += 1
             result.configs = [_entry(d, request) for d in described if not keys or d.setting.name in keys]
         except KafkaError as error:
             result.error_code, result.error_message = error_of(error)

@@ -17,9 +17,12 @@ def handle_describe_producers(
     broker: Services, request: DescribeProducersRequest, call: Call
 ) -> DescribeProducersResponse:
     response = DescribeProducersResponse()
+    # Once each, or a short request could ask for a huge response.
+    wanted: dict[str, dict[int, None]] = {}
     for topic in request.topics:
-        results = [_describe(broker, topic.name, index) for index in topic.partition_indexes]
-        response.topics.append(TopicResponse(topic.name, results))
+        wanted.setdefault(topic.name, {}).update(dict.fromkeys(topic.partition_indexes))
+    for name, indexes in wanted.items():
+        response.topics.append(TopicResponse(name, [_describe(broker, name, index) for index in indexes]))
     return response
 
 

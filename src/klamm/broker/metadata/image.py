@@ -16,6 +16,13 @@ TRANSACTIONS_TOPIC: Final = "__transaction_state"
 INTERNAL_TOPICS: Final = (OFFSETS_TOPIC, TRANSACTIONS_TOPIC, "__share_group_state")
 # The name under which settings for all brokers are kept, as in DescribeConfigs.
 ALL_BROKERS: Final = ""
+# Room for any legal name.
+MAX_QUOTED_CHARACTERS: Final = 256
+
+
+def quoted(name: str) -> str:
+    """A topic's name from a client, for an error that a response may repeat for each of many partitions."""
+    return repr(name[:MAX_QUOTED_CHARACTERS])[:MAX_QUOTED_CHARACTERS]
 
 
 class Stored(Struct, frozen=True, array_like=True, omit_defaults=True):
@@ -104,7 +111,7 @@ class Image(Stored, frozen=True):
     def topic(self, name: str) -> Topic:
         topic = self.topics.get(name)
         if topic is None:
-            raise UnknownTopicOrPartition(f"There is no topic {name!r}.")
+            raise UnknownTopicOrPartition(f"There is no topic {quoted(name)}.")
         return topic
 
     def topic_by_id(self, topic_id: bytes) -> Topic:

@@ -8,7 +8,7 @@ from typing import Final, NamedTuple
 from klamm.broker.config.broker import BrokerConfig
 from klamm.broker.metadata.changes import Change, PartitionsAdded, TopicCreated, TopicDeleted
 from klamm.broker.metadata.config_edits import check_topic_config
-from klamm.broker.metadata.image import Image, PartitionState, Topic
+from klamm.broker.metadata.image import Image, PartitionState, Topic, quoted
 from klamm.broker.metadata.outcomes import Outcome, decide_each, repeated
 from klamm.broker.metadata.placement import Placer
 from klamm.errors import (
@@ -51,7 +51,7 @@ def is_legal_name(name: str) -> bool:
 def check_name(name: str) -> None:
     if not is_legal_name(name):
         raise InvalidTopic(
-            f"{name!r} cannot name a topic. Use 1 to 249 ASCII letters, digits, '.', '_' and '-'."
+            f"{quoted(name)} cannot name a topic. Use 1 to 249 ASCII letters, digits, '.', '_' and '-'."
         )
 
 
