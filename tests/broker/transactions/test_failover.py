@@ -230,3 +230,11 @@ def test_a_coordinator_that_has_not_heard_of_its_successor_gives_no_verdict(scen
     misled.wire = SimpleNamespace(call=partial(scene.call, COORDINATOR))
     assert misled.end(False) == errors.CoordinatorNotAvailable.code
     assert misled.end(True) == errors.CoordinatorNotAvailable.code
+
+
+def test_a_leader_with_no_room_for_a_marker_hands_the_partition_over(scene):
+    producer = started(scene).write(TOPIC)
+    scene[LEADER].disk.capacity = scene[LEADER].disk.used()
+    assert producer.end(True) == 0
+    scene.run(5)
+    assert kinds(producer) == ["records", "commit"]

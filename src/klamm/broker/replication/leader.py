@@ -151,9 +151,13 @@ class Leader:
             raise NotEnoughReplicas(self._describe_shortfall())
         self.isr.appending(self._log.end_offset, self._now())
         marker = Marker(commit, coordinator_epoch)
-        offset = self._log.append_marker(
-            producer_id, producer_epoch, marker, self.epoch, now_ms, bumps_epoch=bumps_epoch
-        )
+        try:
+            offset = self._log.append_marker(
+                producer_id, producer_epoch, marker, self.epoch, now_ms, bumps_epoch=bumps_epoch
+            )
+        except KafkaStorageError:
+            self.partition.on_refusal()
+            raise
         self.partition.flush_if_due()
         _notify(self.followers)
         self.advance()
