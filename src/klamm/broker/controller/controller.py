@@ -10,7 +10,6 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 from typing import Final
 
 from klamm.broker.config.broker import BrokerConfig
@@ -103,4 +102,4 @@ def _in_office(epoch: int, decide: Decision, image: Image) -> Sequence[Change]:
 
 
 def _balance_leaders(image: Image) -> list[Change]:
-    return list(islice(preferred_elections(image), membership.MAX_CHANGES))
+    return list(membership.fitting(preferred_elections(image)))

@@ -5,18 +5,21 @@ it never carries on under an old leader epoch, and is never trusted for writes t
 cluster that takes several entries, which is why these decisions are run until they have nothing to add.
 """
 
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Final, Protocol
 
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from klamm.broker.config.broker import BrokerConfig
 from klamm.broker.metadata.changes import BrokerChanged, BrokerRemoved, Change, apply
 from klamm.broker.metadata.elections import repairs
 from klamm.broker.metadata.image import Image, Registration
+from klamm.broker.metadata.stores.contract import MAX_ENTRY_BYTES
 from klamm.errors import BrokerIdNotRegistered, InvalidRequest, StaleBrokerEpoch
 
-# At some 50 to 100 bytes each, these fit in one entry of the store.
+# At some 50 to 100 bytes each, these fit in one entry of the store. With many replicas, fewer do.
 MAX_CHANGES: Final = 4000
 
 
@@ -63,7 +66,17 @@ def unregister(image: Image, node_id: int) -> list[Change]:
 
 def with_repairs(image: Image, config: BrokerConfig, changes: list[Change]) -> list[Change]:
     """The changes, and as many of the elections and ISR changes that they call for as fit."""
-    return [*changes, *islice(repairs(apply(image, changes), config), MAX_CHANGES)]
+    return [*changes, *fitting(repairs(apply(image, changes), config))]
+
+
+def fitting(changes: Iterable[Change]) -> Iterator[Change]:
+    """The first of these, as many as leave room in one entry for a broker's own change."""
+    room = MAX_ENTRY_BYTES * 3 // 4
+    for change in islice(changes, MAX_CHANGES):
+        room -= len(msgpack.encode(change))
+        if room < 0:
+            return
+        yield change
 
 
 def registration(image: Image, node_id: int, epoch: int) -> Registration:

@@ -16,7 +16,7 @@ from klamm.broker.metadata.log import Decision, MetadataLog
 from klamm.broker.metadata.membership import MAX_CHANGES
 from klamm.broker.replication.leader import Leader
 from klamm.broker.replication.partition import Partition
-from klamm.errors import KafkaError
+from klamm.errors import KafkaError, PolicyViolation
 
 logger = logging.getLogger(__name__)
 
@@ -69,8 +69,17 @@ class Claims:
             batch = [self._pending.pop(key) for key in list(islice(self._pending, MAX_CHANGES))]
             if not self._pending:
                 self._has_pending.clear()
+            await self._append(batch)
+
+    async def _append(self, batch: list[_Pending]) -> None:
+        try:
             # No timeout: a leader must not forget a proposal that may yet take effect.
             await self._metadata.change(partial(_decide_all, batch), timeout=None)
+        except PolicyViolation:
+            # Too large for one entry, and nothing was appended.
+            await self._append(batch[: len(batch) // 2])
+            await self._append(batch[len(batch) // 2 :])
+        else:
             for pending in batch:
                 if pending.on_settled is not None:
                     pending.on_settled()
