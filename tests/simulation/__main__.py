@@ -27,7 +27,7 @@ EXPECTED = {
         "election of a controller",
     ],
     "Recovery": ["truncation", "follower starting over", "catch-up by snapshot"],
-    "Work": ["records acknowledged", "offsets committed"],
+    "Work": ["records acknowledged", "offsets committed", "commit of a KIP-848 member"],
     "Transactions": ["transaction committed", "transaction aborted", "producer fenced"],
     "Compaction": ["cleaning", "rebuild"],
 }

@@ -31,6 +31,7 @@ class Plan:
     has_transactions: bool
     # Adds a keyed topic, and has it, the transactions' topic and the internal ones cleaned all the time.
     has_compaction: bool
+    has_consumer_group: bool
     # Without this, only what clients see can fail a run before it has come to rest.
     looks_inside: bool = True
 
@@ -84,6 +85,8 @@ def draw(seed):
         "transaction_state_log_replication_factor": min(size, 3),
         "offsets_commit_timeout_ms": 2000,
         "group_min_session_timeout_ms": 1000,
+        "group_consumer_session_timeout_ms": 2000,
+        "group_consumer_assignment_interval_ms": 200,
     }
     return Plan(
         size=size,
@@ -118,4 +121,5 @@ def draw(seed):
         },
         has_transactions=random.random() < 0.6,
         has_compaction=random.random() < 0.5,
+        has_consumer_group=random.random() < 0.4,
     )

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from klamm.broker.api import fetch as api_fetch
+from klamm.broker.groups.consumer.state import GroupState
 from klamm.broker.log.cleaner import verdicts
 from klamm.broker.log.manager import LogManager
 from klamm.broker.log.producers import Producers
@@ -149,3 +150,7 @@ def cleaning_that_drops_every_record(monkeypatch):
         return verdicts.DROPPED
 
     monkeypatch.setattr(verdicts.Verdicts, "_sift", drop)
+
+
+def assignment_before_revocation(monkeypatch):
+    monkeypatch.setattr(GroupState, "is_held_by_another", lambda *_: False)

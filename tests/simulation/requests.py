@@ -98,11 +98,11 @@ async def find_coordinator_of(client, node, key, key_type=0):
     )
 
 
-async def commit(client, node, group, topic, index, offset, *, generation=-1, member_id=""):
+async def commit(client, node, group, topic, index, offset, *, generation=-1, member_id="", version=8):
     partition = offset_commit.OffsetCommitRequestPartition(index, offset)
     topics = [offset_commit.OffsetCommitRequestTopic(topic, partitions=[partition])]
     request = offset_commit.OffsetCommitRequest(group, generation, member_id, topics=topics)
-    response = await client.call(node, offset_commit.API, 8, request)
+    response = await client.call(node, offset_commit.API, version, request)
     return response and response.topics[0].partitions[0]
 
 

@@ -15,6 +15,7 @@ from tests.simulation.scheduler import Violation
 from tests.simulation.workloads import keyed, transactions
 from tests.simulation.workloads.administrator import SHORT_LIVED, TRIMMED, Administrator
 from tests.simulation.workloads.consumer import Consumer
+from tests.simulation.workloads.consumer_group import ConsumerMember, SharedCounters
 from tests.simulation.workloads.groups import Counters, Member
 from tests.simulation.workloads.producers import CarelessProducer, IdempotentProducer
 from tests.support.wire import batch_of, produce_request, records_in
@@ -77,6 +78,9 @@ class Run:
         if self.plan.has_compaction:
             tables.append(cluster.finish(client.start(keyed.begin(self, client))))
             workloads += [(workload, *tables) for workload in keyed.WORKLOADS]
+        shared = SharedCounters(self, "consumers", "kept", self.plan.partitions)
+        if self.plan.has_consumer_group:
+            workloads += [(ConsumerMember, shared)] * 3
         for workload in workloads:
             self._start(*workload)
 
@@ -101,6 +105,8 @@ class Run:
             if not history.is_deleted:
                 cluster.finish(client.start(self._check_partition(client, history)))
         cluster.finish(client.start(counters.check(client)))
+        if self.plan.has_consumer_group:
+            cluster.finish(client.start(shared.check(client)))
         if books is not None:
             cluster.finish(client.start(books.check(client)), PATIENCE_SECONDS * 2)
         cluster.run(1)

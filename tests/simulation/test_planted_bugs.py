@@ -55,7 +55,8 @@ COMPACTION_BUGS = [
     (planted.stale_replicas_that_just_go_on, "deleted key revived", ["isolated broker", "crash"], []),
     (planted.cleaning_that_drops_every_record, "last value lost", ["pause"], []),
 ]
-BUGS += TRANSACTION_BUGS + COMPACTION_BUGS
+CONSUMER_GROUP_BUGS = [(planted.assignment_before_revocation, "partition owned twice", ["pause"], [])]
+BUGS += TRANSACTION_BUGS + COMPACTION_BUGS + CONSUMER_GROUP_BUGS
 
 
 @pytest.mark.parametrize(
@@ -67,8 +68,13 @@ def test_a_planted_bug_is_caught(monkeypatch, plant, rule, faults, chores):
         "chores": chores,
         "has_transactions": plant in [bug[0] for bug in TRANSACTION_BUGS],
         "has_compaction": plant in [bug[0] for bug in COMPACTION_BUGS],
+        "has_consumer_group": plant in [bug[0] for bug in CONSUMER_GROUP_BUGS],
         "looks_inside": rule == "trusted replica incomplete",
     }
+
+    if changes["has_consumer_group"]:
+        # A lone partition never has to move.
+        changes["partitions"] = 3
 
     def broken_rule(seed):
         violation = simulate(seed, **changes).violation
