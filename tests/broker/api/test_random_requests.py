@@ -17,13 +17,24 @@ from klamm.protocol.messages import list_groups, list_transactions
 from klamm.protocol.payload import Span
 from klamm.protocol.schema import Struct
 from tests.simulation import requests
-from tests.simulation.scene import GROUP, TOPIC, Scene
+from tests.simulation.scene import GROUP, Scene
 from tests.support.wire import batch_of
 
 ROUNDS = 6
 # Most fields are plausible, or no request would get past the first check.
 NONSENSE = 0.12
-WORDS = ["", " ", "\0", "../x", "é", "(", "x" * 249, "x" * MAX_STRING_BYTES, OFFSETS_TOPIC, TRANSACTIONS_TOPIC]
+WORDS = [
+    "",
+    " ",
+    "\0",
+    "../x",
+    "é",
+    "(",
+    "x" * 249,
+    "x" * MAX_STRING_BYTES,
+    OFFSETS_TOPIC,
+    TRANSACTIONS_TOPIC,
+]
 SETTINGS = ["0", "1", "-1", "100", "true", "compact", "zstd", "0.5", "NaN", str(2**31 - 1), str(2**63 - 1)]
 # By a part of a field's name, of which the first that fits counts.
 PLAUSIBLE = {
