@@ -80,8 +80,8 @@ def process(cluster, deadline):
 
             producer.begin_transaction()
             (write if commits else write_poison)(producer, numbers)
-            # librdkafka 2.16 never returns from this, whatever the timeout, if the group coordinator that it
-            # remembers has left the cluster.
+            # librdkafka can hang here, whatever the timeout, if the group coordinator that it remembers has
+            # left the cluster (librdkafka#5511).
             arguments = offsets, consumer.consumer_group_metadata(), 10
             aside.apply_async(producer.send_offsets_to_transaction, arguments).get(4)
             if commits:
