@@ -27,7 +27,12 @@ EXPECTED = {
         "election of a controller",
     ],
     "Recovery": ["truncation", "follower starting over", "catch-up by snapshot"],
-    "Work": ["records acknowledged", "offsets committed", "commit of a KIP-848 member"],
+    "Work": [
+        "records acknowledged",
+        "offsets committed",
+        "commit of a KIP-848 member",
+        "records consumed in a group",
+    ],
     "Transactions": ["transaction committed", "transaction aborted", "producer fenced"],
     "Compaction": ["cleaning", "rebuild"],
 }

@@ -32,6 +32,7 @@ class Plan:
     # Adds a keyed topic, and has it, the transactions' topic and the internal ones cleaned all the time.
     has_compaction: bool
     has_consumer_group: bool
+    has_klamm_group: bool
     # Without this, only what clients see can fail a run before it has come to rest.
     looks_inside: bool = True
 
@@ -122,4 +123,5 @@ def draw(seed):
         has_transactions=random.random() < 0.6,
         has_compaction=random.random() < 0.5,
         has_consumer_group=random.random() < 0.4,
+        has_klamm_group=Random(f"group {seed}").random() < 0.4,
     )

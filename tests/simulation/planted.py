@@ -15,6 +15,7 @@ from klamm.broker.replication.leader import Leader
 from klamm.broker.replication.partition import Partition
 from klamm.broker.replication.replicas import Replicas
 from klamm.broker.transactions.markers import Markers
+from klamm.client.consumer.assignment import Assignment
 from klamm.errors import KlammError, OutOfOrderSequenceNumber
 from klamm.protocol.messages.fetch import AbortedTransaction
 
@@ -154,3 +155,8 @@ def cleaning_that_drops_every_record(monkeypatch):
 
 def assignment_before_revocation(monkeypatch):
     monkeypatch.setattr(GroupState, "is_held_by_another", lambda *_: False)
+
+
+def auto_commit_of_unfinished_records(monkeypatch):
+    remove = Assignment.remove
+    monkeypatch.setattr(Assignment, "remove", lambda self, gone: (self.positions(), remove(self, gone))[0])

@@ -12,7 +12,7 @@ from tests.simulation.faults import Faults
 from tests.simulation.history import History
 from tests.simulation.plan import draw
 from tests.simulation.scheduler import Violation
-from tests.simulation.workloads import keyed, transactions
+from tests.simulation.workloads import keyed, klamm_group, transactions
 from tests.simulation.workloads.administrator import SHORT_LIVED, TRIMMED, Administrator
 from tests.simulation.workloads.consumer import Consumer
 from tests.simulation.workloads.consumer_group import ConsumerMember, SharedCounters
@@ -81,6 +81,8 @@ class Run:
         shared = SharedCounters(self, "consumers", "kept", self.plan.partitions)
         if self.plan.has_consumer_group:
             workloads += [(ConsumerMember, shared)] * 3
+        if self.plan.has_klamm_group:
+            workloads += [(klamm_group.KlammMember, klamm_group.Progress(self, "kept"))] * 2
         for workload in workloads:
             self._start(*workload)
 

@@ -122,6 +122,8 @@ class Process(asyncio.AbstractEventLoop):
             self._ask_for_turn(0)
         return handle
 
+    call_soon_threadsafe = call_soon
+
     def call_later(self, delay, callback, *args, context=None):
         return self.call_at(self._scheduler.now + delay, callback, *args)
 
@@ -139,6 +141,9 @@ class Process(asyncio.AbstractEventLoop):
         return task
 
     def get_debug(self):
+        return False
+
+    def is_closed(self):
         return False
 
     def is_running(self):

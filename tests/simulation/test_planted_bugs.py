@@ -55,8 +55,9 @@ COMPACTION_BUGS = [
     (planted.stale_replicas_that_just_go_on, "deleted key revived", ["isolated broker", "crash"], []),
     (planted.cleaning_that_drops_every_record, "last value lost", ["pause"], []),
 ]
+CLIENT_BUGS = [(planted.auto_commit_of_unfinished_records, "record skipped", ["pause"], [])]
 CONSUMER_GROUP_BUGS = [(planted.assignment_before_revocation, "partition owned twice", ["pause"], [])]
-BUGS += TRANSACTION_BUGS + COMPACTION_BUGS + CONSUMER_GROUP_BUGS
+BUGS += TRANSACTION_BUGS + COMPACTION_BUGS + CONSUMER_GROUP_BUGS + CLIENT_BUGS
 
 
 @pytest.mark.parametrize(
@@ -69,6 +70,7 @@ def test_a_planted_bug_is_caught(monkeypatch, plant, rule, faults, chores):
         "has_transactions": plant in [bug[0] for bug in TRANSACTION_BUGS],
         "has_compaction": plant in [bug[0] for bug in COMPACTION_BUGS],
         "has_consumer_group": plant in [bug[0] for bug in CONSUMER_GROUP_BUGS],
+        "has_klamm_group": plant in [bug[0] for bug in CLIENT_BUGS],
         "looks_inside": rule == "trusted replica incomplete",
     }
 

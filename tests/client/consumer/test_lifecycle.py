@@ -257,6 +257,7 @@ def test_async_iteration_lets_other_tasks_run_though_records_are_buffered(cluste
                 ran.clear()
                 asyncio.get_running_loop().call_soon(ran.append, True)
                 if record.offset == 1999:
-                    return longest
+                    break
+        return longest
 
     assert asyncio.run(scenario()) <= 512
