@@ -3,7 +3,6 @@
 It runs in the simulator, where a long timeout costs nothing and a traceback is a failure.
 """
 
-from collections import defaultdict
 from random import Random
 
 import pytest
@@ -20,9 +19,9 @@ from tests.simulation import requests
 from tests.simulation.scene import GROUP, Scene
 from tests.support.wire import batch_of
 
-ROUNDS = 6
+ROUNDS = 10
 # Most fields are plausible, or no request would get past the first check.
-NONSENSE = 0.12
+NONSENSE = 0.08
 WORDS = [
     "",
     " ",
@@ -41,8 +40,8 @@ PLAUSIBLE = {
     "string": {
         "group_instance": [None, None, "static"],
         "instance": [None, None, "static"],
-        "group": ["a", "b"],
-        "transactional_id": ["a", "b"],
+        "group": ["a", "a", "a", "b"],
+        "transactional_id": ["a"],
         "member": ["", "m"],
         "protocol_type": ["consumer"],
         "protocol_name": ["u"],
@@ -54,6 +53,7 @@ PLAUSIBLE = {
     "int": {
         "session_timeout": [6000],
         "timeout": [100, 1000],
+        "count": [3],
         "acks": [-1, 1],
         "resource_type": [2],
         "replica_id": [-1],
@@ -73,7 +73,7 @@ class Inventor:
     def __init__(self, scene, seed):
         self._scene = scene
         self._random = Random(seed)
-        self._learned = defaultdict(list)
+        self._learned = {}
 
     def struct(self, kind):
         return kind(*(self._field(kind, field) for field in fields_of(kind)))
@@ -82,7 +82,7 @@ class Inventor:
         if isinstance(response, Struct) and not getattr(response, "error_code", 0):
             for name in LEARNED:
                 if hasattr(response, name) and getattr(response, name) is not None:
-                    self._learned[name] = [*self._learned[name][-1:], getattr(response, name)]
+                    self._learned[name] = getattr(response, name)
 
     def _field(self, kind, field):
         may_be_null = field.allows_none and field.wire.null_since == 0
@@ -115,9 +115,9 @@ class Inventor:
                 return choice(WORDS)
             most = 2 ** (int(type_name.removeprefix("int")) - 1)
             return choice([-most, -3, -2, -1, 0, 1, 2, 100, most - 2, most - 1])
-        known = next((values for part, values in self._learned.items() if part in name), None)
-        if known and self._random.random() < 0.7:
-            return choice(known)
+        known = next((value for part, value in self._learned.items() if part in name), None)
+        if known is not None and self._random.random() < 0.85:
+            return known
         plausible = PLAUSIBLE["string" if type_name == "string" else "int"]
         values = next(values for part, values in plausible.items() if part in name)
         return choice([value for value in values if may_be_null or value is not None])
@@ -140,10 +140,11 @@ def send_nonsense(scene, seed):
 
     async def send():
         for _ in range(ROUNDS):
-            await requests.create_topic(client, 1, "u", [list(scene.machines)] * 2, {})
             for key_type in (0, 1):
                 await requests.find_coordinator_of(client, 1, "a", key_type)
             for api, version in random.sample(exchanges, len(exchanges)):
+                if "u" not in scene.image.topics:
+                    await requests.create_topic(client, 1, "u", [list(scene.machines)] * 2, {})
                 request = inventor.struct(api.request)
                 inventor.learn(await client.call(client.any_broker(), api, version, request, timeout=0.3))
 
