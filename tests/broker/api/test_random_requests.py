@@ -12,11 +12,11 @@ from klamm.broker.config.topic import TOPIC_SETTINGS
 from klamm.broker.metadata.image import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 from klamm.protocol.codec import MAX_STRING_BYTES
 from klamm.protocol.layout import fields_of
-from klamm.protocol.messages import list_groups, list_transactions
+from klamm.protocol.messages import alter_configs, list_groups, list_transactions
 from klamm.protocol.payload import Span
 from klamm.protocol.schema import Struct
 from tests.simulation import requests
-from tests.simulation.scene import GROUP, Scene
+from tests.simulation.scene import GROUP, TOPIC, Scene
 from tests.support.wire import batch_of
 
 ROUNDS = 10
@@ -170,3 +170,25 @@ def test_no_request_stops_a_broker_or_leaves_it_unfit(seed, size):
             assert scene.call(node, list_groups.API, 5, list_groups.ListGroupsRequest()).error_code == 0
             listing = list_transactions.ListTransactionsRequest()
             assert scene.call(node, list_transactions.API, 1, listing).error_code == 0
+
+
+@pytest.mark.parametrize("policy", ["delete", "compact"])
+def test_no_value_that_a_topic_setting_accepts_stops_a_broker(policy):
+    with Scene(2, log_retention_check_interval_ms=1000, log_cleaner_backoff_ms=1000) as scene:
+        scene.start()
+        scene.create([1, 2], cleanup_policy=policy, segment_ms=1)
+        accepted = 0
+        for name in TOPIC_SETTINGS:
+            for value in SETTINGS:
+                if scene.ask(requests.set_config, 1, TOPIC, {name: value}).error_code == 0:
+                    accepted += 1
+                    scene.try_write(b"v", None, key=b"k", timeout_ms=1000)
+                    scene.run(1)
+            config = {"cleanup.policy": policy, "segment.ms": "1", "max.compaction.lag.ms": "1000"}
+            resource = alter_configs.AlterConfigsResource(
+                2, TOPIC, [alter_configs.AlterableConfig(*pair) for pair in config.items()]
+            )
+            scene.call(1, alter_configs.API, 2, alter_configs.AlterConfigsRequest([resource]))
+        assert accepted > len(TOPIC_SETTINGS)
+        scene.write(b"sound", key=b"k")
+        scene.settle()
