@@ -8,6 +8,7 @@ from benchmarks.workloads import (
     idle_memory,
     launch,
     produce,
+    producer,
     replicated,
     transactions,
 )
@@ -25,4 +26,10 @@ WORKLOADS = {
     "transactions": transactions.KIP_890,
     "transactions-stock": transactions.STOCK_CLIENT,
     "compaction": compaction.PRODUCE_LATENCY,
+    "producer-keyed": producer.WITH_KEYS,
+    "producer-keyless": producer.WITHOUT_KEYS,
+    "producer-lz4": producer.LZ4,
+    "producer-busy": producer.BUSY_CALLER,
+    "producer-async": producer.ASYNC,
+    "producer-memory": producer.BROKER_DOWN,
 }

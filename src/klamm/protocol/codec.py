@@ -244,9 +244,9 @@ class Writer:
 
     def varint(self, value: i64) -> None:
         while value >= 0x80:
-            self.out.append(value & 0x7F | 0x80)
+            self.out.append(int(value & 0x7F | 0x80))
             value >>= 7
-        self.out.append(value)
+        self.out.append(int(value))
 
     def struct(self, plan: Plan, struct: Any) -> None:
         values: tuple[Any, ...] = astuple(struct)

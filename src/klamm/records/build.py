@@ -16,10 +16,11 @@ def write_varint(out: BytesWriter, number: i64) -> None:
     byte = (rest & 0x3F) << 1 | (1 if number < 0 else 0)
     rest >>= 6
     while rest:
-        out.append(byte | 0x80)
+        # Given an i64, `append` is looked up and called as from Python, at ten times the cost.
+        out.append(int(byte | 0x80))
         byte = rest & 0x7F
         rest >>= 7
-    out.append(byte)
+    out.append(int(byte))
 
 
 def varint_size(number: i64) -> i64:

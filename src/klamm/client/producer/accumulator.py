@@ -9,7 +9,7 @@ objects that go with a batch, a callback or a held record.
 """
 
 from collections.abc import Callable
-from typing import Any, Final
+from typing import Any, Final, final
 
 from librt.strings import BytesWriter
 from librt.threading import Lock
@@ -45,6 +45,7 @@ FIRST_CAPACITY: Final = 256
 _UNLIMITED: Final = 2**62
 
 
+@final
 class Route:
     """A topic's partitions."""
 
@@ -77,6 +78,7 @@ class Route:
         return best
 
 
+@final
 class Accumulator:
     def __init__(
         self,

@@ -1,7 +1,7 @@
 """A batch while it fills, and the handle that `send` returns for each of its records. Compiled."""
 
 from collections.abc import Callable, Generator
-from typing import Any, Final
+from typing import Any, Final, final
 
 from librt.strings import BytesWriter
 from mypy_extensions import i64, mypyc_attr
@@ -17,6 +17,7 @@ RECORD_OVERHEAD: Final = 21
 NO_HEADERS: Final = b"\x00"
 
 
+@final
 class Slot:
     """A partition as `send` sees it. A topic whose partitions are not yet known has one for NO_PARTITION."""
 
@@ -29,7 +30,8 @@ class Slot:
         self.has_leader = True
 
 
-@mypyc_attr(free_list_len=1)
+@final
+@mypyc_attr(acyclic=True, free_list_len=1)
 class Unsent:
     """A serialized record on its way into a batch."""
 
@@ -58,6 +60,7 @@ class Unsent:
         self.was_crowded = False
 
 
+@final
 class Batch:
     """While it is its slot's open batch, only the holder of the accumulator's lock may change it."""
 
@@ -115,6 +118,7 @@ class Batch:
         raise AssertionError("a batch that is done has an outcome for every record")
 
 
+@final
 @mypyc_attr(free_list_len=1)
 class Delivery:
     """A sent record's future: call `result`, or await it."""
