@@ -55,7 +55,7 @@ def test_a_batch_that_fails_for_good_blocks_neither_its_partition_nor_an_idle_on
         keyless = producer.send(topic, b"refused", partition=0)
         for n in range(1, 9):
             producer.send(topic, b"%d" % n, key=str(n), partition=0)
-        with pytest.raises(errors.DeliveryFailed, match="was not written.*INVALID_RECORD"):
+        with pytest.raises(errors.DeliveryFailed, match=r"was not written.*INVALID_RECORD"):
             keyless.result(WAIT)
         producer.flush(WAIT)
         producer.send(topic, b"1", key="1", partition=1)
@@ -78,7 +78,7 @@ def test_a_batch_that_expires_unanswered_is_maybe_written_and_the_producer_goes_
 def test_retries_are_counted(cluster):
     with klamm.Producer(cluster.bootstrap_servers, retries=2, **QUICK) as producer:
         cluster.fail_next("Produce", error="NOT_ENOUGH_REPLICAS", times=5)
-        with pytest.raises(errors.DeliveryFailed, match="was not written.*NOT_ENOUGH_REPLICAS"):
+        with pytest.raises(errors.DeliveryFailed, match=r"was not written.*NOT_ENOUGH_REPLICAS"):
             producer.send("orders", b"0").result(WAIT)
         assert producer.send("orders", b"1").result(WAIT).offset == 0
 
@@ -106,7 +106,7 @@ def test_a_record_fails_within_the_delivery_timeout_with_no_flush_and_names_the_
 
 def test_an_advertised_address_that_cannot_be_reached_is_called_that(new_broker, dead_address):
     broker = new_broker("--advertise", dead_address)
-    with klamm.Producer(str(broker.address), **QUICK) as producer:
+    with klamm.Producer("{}:{}".format(*broker.address), **QUICK) as producer:
         delivery = producer.send("orders", b"x")
 
         def complaint():
@@ -151,7 +151,7 @@ def test_flush_raises_once_for_the_failures_that_nobody_was_told_of(cluster):
             producer.send("orders", b"forgotten")
         with pytest.raises(errors.TimedOut):
             asked.result(0)
-        with pytest.raises(errors.DeliveryFailed, match="3 records failed.*INVALID_RECORD") as failure:
+        with pytest.raises(errors.DeliveryFailed, match=r"3 records failed.*INVALID_RECORD") as failure:
             producer.flush()
         assert (failure.value.count, failure.value.maybe_written) == (3, False)
         producer.flush()
@@ -263,8 +263,9 @@ def test_memory_stays_within_the_buffer_while_the_broker_is_down(
         allocated, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert limit / 2 < producer.buffered_bytes <= limit
+        counted = producer.buffered_bytes
+        with suppress(errors.DeliveryFailed):
+            producer.close(0)
+    assert limit / 2 < counted <= limit
     assert limit / 3 < allocated < limit + 50_000
-    with suppress(errors.DeliveryFailed):
-        producer.close(0)
     assert producer.buffered_bytes == 0

@@ -121,7 +121,8 @@ def test_after_a_fork_the_child_sends_only_its_own_records_and_the_parent_goes_o
         producer.flush()
         buffered = send("orders", "buffered")
         if os.fork() == 0:
-            for call in (buffered.result, transactional.init_transactions, lambda: transactional.send("t", "")):
+            calls = [buffered.result, transactional.init_transactions, lambda: transactional.send("t", "")]
+            for call in calls:
                 try:
                     call()
                 except klamm.errors.UsedAfterFork:

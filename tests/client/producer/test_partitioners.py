@@ -109,7 +109,7 @@ def test_a_key_waits_for_its_partition_while_keyless_records_avoid_it():
         down = murmur2(b"ann") % 3
         node = cluster.leader("wide", down)
         cluster.kill(node)
-        with klamm.Producer(cluster.bootstrap_servers, linger_ms=0) as producer:
+        with klamm.Producer(cluster.bootstrap_servers, linger_ms=0, delivery_timeout_ms=40_000) as producer:
             keyed = producer.send("wide", b"", key="ann")
             assert {producer.send("wide", b"").result(WAIT).partition for _ in range(6)} == {0, 1, 2} - {down}
             cluster.restart(node)

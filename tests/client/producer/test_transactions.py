@@ -106,7 +106,8 @@ def test_the_async_producer_commits_and_rewinds_too(cluster):
 
     asyncio.run(main())
     assert_committed(cluster, "invoices", ["x"])
-    assert committed_offsets(cluster, "g", "orders") == {0: 1}
+    # Before or after the marker that follows the record.
+    assert committed_offsets(cluster, "g", "orders")[0] in (1, 2)
 
 
 def test_a_successor_fences_the_producer_and_aborts_its_transaction(server, topic):

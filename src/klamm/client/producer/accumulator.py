@@ -38,7 +38,7 @@ from klamm.records.header import HEADER_BYTES
 
 BATCH_BYTES: Final = 1536
 # A Delivery, its list entry and a small closure. What the closure holds on to is the user's.
-CALLBACK_BYTES: Final = 448
+CALLBACK_BYTES: Final = 576
 HELD_RECORD_BYTES: Final = 448
 # A BytesWriter starts with this capacity, and doubles it when it is reached.
 FIRST_CAPACITY: Final = 256
@@ -199,6 +199,8 @@ class Accumulator:
                 slot.has_leader = number < count and has_leader[number]
             if route.sticky is route.holding or route.sticky.partition >= count:
                 route.sticky = route.slots[start % count]
+            if not route.sticky.has_leader:
+                route.move_on(count)
             if route.count:
                 route.count = count
 

@@ -108,24 +108,24 @@ class AsyncProducer(Face[K, V]):
     @contextlib.asynccontextmanager
     async def transaction(self, consumer: Source[Awaitable[None]] | None = None) -> AsyncIterator[None]:
         """Commit what the block sends, or abort it if the block raises. See `Producer.transaction`."""
-        self._check_source(consumer)
-        if self._source is not None:
-            await self.abort_transaction()
-            raise rewound_late()
-        self._source = consumer
-        try:
-            await self._current().transact(Transactions.open, None)
-            yield
-            if consumer is not None:
-                await self.send_offsets_to_transaction(
-                    consumer._transaction_offsets(), consumer.group_metadata()
-                )
-            await self.commit_transaction()
-        except BaseException as error:
-            # If this fails too, the state is kept, and the next call about a transaction deals with it.
-            with contextlib.suppress(KlammError):
-                await self.abort_transaction(None if isinstance(error, Exception) else INTERRUPTED_SECONDS)
-            raise
+        with self._only_block(consumer):
+            if self._source is not None:
+                await self.abort_transaction()
+                raise rewound_late()
+            self._source = consumer
+            try:
+                await self._current().transact(Transactions.open, None)
+                yield
+                if consumer is not None:
+                    await self.send_offsets_to_transaction(
+                        consumer._transaction_offsets(), consumer.group_metadata()
+                    )
+                await self.commit_transaction()
+            except BaseException as error:
+                # If this fails too, the state is kept for the next call about a transaction.
+                with contextlib.suppress(KlammError):
+                    await self.abort_transaction(None if isinstance(error, Exception) else INTERRUPTED_SECONDS)
+                raise
 
     async def init_transactions(self, timeout: float | None = None) -> None:
         """Fence earlier producers with this transactional id, and settle what they left open."""

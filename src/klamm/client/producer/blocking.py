@@ -89,22 +89,22 @@ class Producer(Face[K, V]):
         The positions of `consumer` are committed with it, and after an abort the consumer is rewound.
         TransactionAborted means try again; CommitUnknown, call `commit_transaction`; ProducerFenced, close.
         """
-        self._check_source(consumer)
-        if self._source is not None:
-            self.abort_transaction()
-            raise rewound_late()
-        self._source = consumer
-        try:
-            self._transact(Transactions.open, None)
-            yield
-            if consumer is not None:
-                self.send_offsets_to_transaction(consumer._transaction_offsets(), consumer.group_metadata())
-            self.commit_transaction()
-        except BaseException as error:
-            # If this fails too, the state is kept, and the next call about a transaction deals with it.
-            with contextlib.suppress(KlammError):
-                self.abort_transaction(None if isinstance(error, Exception) else INTERRUPTED_SECONDS)
-            raise
+        with self._only_block(consumer):
+            if self._source is not None:
+                self.abort_transaction()
+                raise rewound_late()
+            self._source = consumer
+            try:
+                self._transact(Transactions.open, None)
+                yield
+                if consumer is not None:
+                    self.send_offsets_to_transaction(consumer._transaction_offsets(), consumer.group_metadata())
+                self.commit_transaction()
+            except BaseException as error:
+                # If this fails too, the state is kept for the next call about a transaction.
+                with contextlib.suppress(KlammError):
+                    self.abort_transaction(None if isinstance(error, Exception) else INTERRUPTED_SECONDS)
+                raise
 
     def init_transactions(self, timeout: float | None = None) -> None:
         """Fence earlier producers with this transactional id, and settle what they left open.

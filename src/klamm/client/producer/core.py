@@ -182,6 +182,9 @@ class Core:
                 + self._trouble()
             ) from None
         self._raise_unheard_failures()
+        # `close` may have given up on the records, and taken the failures to report.
+        if self.sender.stopped is not None:
+            raise type(self.sender.stopped)(*self.sender.stopped.args)
 
     async def send_offsets(
         self,

@@ -1,7 +1,9 @@
 """What the blocking and the async producer have in common."""
 
+import contextlib
 import os
-from collections.abc import Callable, Iterable, Mapping
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Final, Generic, Protocol, Self, TypeAlias, TypeVar, Unpack
 
 from klamm.client.options import Dialect, Servers
@@ -10,8 +12,9 @@ from klamm.client.producer.core import Core, Settings
 from klamm.client.producer.options import ProducerOptions, translate_config
 from klamm.client.producer.outcome import RecordMetadata
 from klamm.client.producer.serializers import Serializer
+from klamm.client.producer.transactions import State
 from klamm.client.types import GroupMetadata, OffsetAndMetadata, TopicPartition
-from klamm.errors import ClientClosed, ConfigError, DeliveryFailed, TransactionAborted, UsedAfterFork
+from klamm.errors import ClientClosed, ConfigError, DeliveryFailed, IllegalState, TransactionAborted, UsedAfterFork
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -54,6 +57,7 @@ class Face(Generic[K, V]):
         self._settings = Settings.check(bootstrap_servers, key_serializer, value_serializer, options)
         # The consumer whose records the present transaction took, until it has committed or been rewound.
         self._source: Source[Any] | None = None
+        self._in_block = threading.Lock()
         self._is_closed = False
         # By process id. Threads that race to make a child's core agree through `setdefault`.
         self._cores: dict[int, Core] = {}
@@ -105,17 +109,24 @@ class Face(Generic[K, V]):
             lifetime.forget(core)
         return core
 
-    def _check_source(self, consumer: Source[Any] | None) -> None:
+    @contextlib.contextmanager
+    def _only_block(self, consumer: Source[Any] | None) -> Iterator[None]:
+        """Around a `transaction` block. A second must not get so far that its failure aborts the first."""
         self._current().transactions.check_can_open()
-        if consumer is None:
-            return
-        if consumer._auto_commits:
-            raise ConfigError(
-                "This consumer commits its offsets by itself, even if the transaction aborts. Create it with "
-                "enable_auto_commit=False."
-            )
-        # Raises if it has no group.
-        consumer.group_metadata()
+        if consumer is not None:
+            if consumer._auto_commits:
+                raise ConfigError(
+                    "This consumer commits its offsets by itself, even if the transaction aborts. Create it "
+                    "with enable_auto_commit=False."
+                )
+            # Raises if it has no group.
+            consumer.group_metadata()
+        if not self._in_block.acquire(blocking=False):
+            raise IllegalState(State.OPEN.value)
+        try:
+            yield
+        finally:
+            self._in_block.release()
 
 
 def rewound_late() -> TransactionAborted:

@@ -56,6 +56,8 @@ class Sender:
         self.reports = Reports(accumulator)
         # The latest obstacle, until a batch gets through.
         self.trouble: KafkaError | None = None
+        # Why it has stopped for good.
+        self.stopped: KlammError | None = None
         # Set whenever memory may have been freed.
         self.progress = asyncio.Event()
         self._brokers = brokers
@@ -75,7 +77,6 @@ class Sender:
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = math.inf
         self._warn_at = 0.0
-        self._stopped: KlammError | None = None
 
     def wake(self) -> None:
         if not self._step_is_due:
@@ -91,7 +92,7 @@ class Sender:
     def note_trouble(self, error: KafkaError) -> None:
         self.trouble = error
         now = asyncio.get_running_loop().time()
-        if isinstance(error, NetworkError) and now >= self._warn_at and self._stopped is None:
+        if isinstance(error, NetworkError) and now >= self._warn_at and self.stopped is None:
             self._warn_at = now + SECONDS_BETWEEN_WARNINGS
             logger.warning("%s The producer keeps trying.", error)
 
@@ -121,8 +122,8 @@ class Sender:
 
     def stop(self, cause: KlammError) -> None:
         """Refuse further records, and fail those that are left."""
-        if self._stopped is None:
-            self._stopped = cause
+        if self.stopped is None:
+            self.stopped = cause
             self._accumulator.refuse(partial(type(cause), *cause.args))
             self.session.doom = cause
         if self._timer is not None:
@@ -149,9 +150,9 @@ class Sender:
         if not task.cancelled():
             self._guarded(task.result)
 
-    def _collect(self, born: float | None = None) -> None:
+    def _collect(self) -> None:
         for batch in self._accumulator.take_new_batches():
-            batch.born = asyncio.get_running_loop().time() if born is None else born
+            batch.born = asyncio.get_running_loop().time()
             outbox = self._outboxes.get(batch.slot)
             if outbox is None:
                 outbox = self._outboxes[batch.slot] = Outbox(
@@ -164,7 +165,7 @@ class Sender:
 
     def _step(self) -> None:
         self._step_is_due = False
-        if self._stopped is not None:
+        if self.stopped is not None:
             return
         now = asyncio.get_running_loop().time()
         self._collect()
@@ -208,7 +209,9 @@ class Sender:
         while outbox.shipments:
             holder = outbox.shipments.popleft().batch
             misplaced = self._accumulator.release_held(holder, count)
-            self._collect(holder.born)
+            self._collect()
+            for successor in holder.successors:
+                successor.born = min(successor.born, holder.born)
             for batch, error in misplaced:
                 self._report(batch, Outcome(0, 1, error=delivery_failed(outbox.slot, error, False)))
             self.reports.finish(holder)

@@ -20,6 +20,7 @@ class Sending(Protocol):
     """What its helpers need of the sender."""
 
     trouble: KafkaError | None
+    stopped: KlammError | None
 
     def wake(self) -> None: ...
     def start(self, work: Coroutine[object, None, None]) -> asyncio.Task[None]: ...

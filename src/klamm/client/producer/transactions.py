@@ -277,6 +277,8 @@ class Transactions(Session):
 
     def _enter(self, state: State) -> None:
         self.state = state
+        if self._sender.stopped is not None:
+            self.state, self.doom = State.FAILED, self._sender.stopped
         if self.doom is not None:
             self._accumulator.refuse(partial(_copy, self.doom))
         else:
