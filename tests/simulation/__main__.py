@@ -34,6 +34,7 @@ EXPECTED = {
         "records consumed in a group",
     ],
     "Transactions": ["transaction committed", "transaction aborted", "producer fenced"],
+    "Our producer": ["delivery by our producer", "delivery that failed", "commit by our producer"],
     "Compaction": ["cleaning", "rebuild"],
 }
 TRACE_LINES = 40

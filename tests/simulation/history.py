@@ -16,6 +16,8 @@ class History:
         # By offset.
         self.acknowledged = {}
         self.read = {}
+        # Values that a producer reported as certainly not written.
+        self._refused = set()
         # All below this offset is known to be committed.
         self.committed_below = 0
         # By leader epoch: the highest watermark that was seen, and whether that leader has named its end.
@@ -36,6 +38,9 @@ class History:
     def note_acknowledged(self, offset, value):
         self._compare(offset, value, "is acknowledged")
         self.acknowledged[offset] = value
+
+    def note_refused(self, value):
+        self._refused.add(value)
 
     def note_read(self, offset, value):
         self._compare(offset, value, "is read")
@@ -67,6 +72,8 @@ class History:
             self.fail("acknowledged record lost", f"{self} starts at {start_offset}")
         for offset, value in log.items():
             self.note_read(offset, value)
+            if value in self._refused:
+                self.fail("refused record written", f"{self} has {value[:30]} at offset {offset}")
         for rule, known in (("acknowledged record lost", self.acknowledged), ("read record lost", self.read)):
             for offset, value in known.items():
                 if offset >= start_offset and offset not in log:

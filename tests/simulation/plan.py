@@ -33,6 +33,7 @@ class Plan:
     has_compaction: bool
     has_consumer_group: bool
     has_klamm_group: bool
+    has_klamm_producers: bool
     # Without this, only what clients see can fail a run before it has come to rest.
     looks_inside: bool = True
 
@@ -124,4 +125,5 @@ def draw(seed):
         has_compaction=random.random() < 0.5,
         has_consumer_group=random.random() < 0.4,
         has_klamm_group=Random(f"group {seed}").random() < 0.4,
+        has_klamm_producers=Random(f"producers {seed}").random() < 0.4,
     )

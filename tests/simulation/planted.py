@@ -16,7 +16,8 @@ from klamm.broker.replication.partition import Partition
 from klamm.broker.replication.replicas import Replicas
 from klamm.broker.transactions.markers import Markers
 from klamm.client.consumer.assignment import Assignment
-from klamm.errors import KlammError, OutOfOrderSequenceNumber
+from klamm.client.producer import outbox
+from klamm.errors import DeliveryFailed, KlammError, OutOfOrderSequenceNumber
 from klamm.protocol.messages.fetch import AbortedTransaction
 
 
@@ -160,3 +161,7 @@ def assignment_before_revocation(monkeypatch):
 def auto_commit_of_unfinished_records(monkeypatch):
     remove = Assignment.remove
     monkeypatch.setattr(Assignment, "remove", lambda self, gone: (self.positions(), remove(self, gone))[0])
+
+
+def lost_answers_taken_for_refusals(monkeypatch):
+    monkeypatch.setattr(outbox, "delivery_failed", lambda slot, cause, _: DeliveryFailed("", cause, False))

@@ -17,6 +17,7 @@ from tests.simulation.workloads.administrator import SHORT_LIVED, TRIMMED, Admin
 from tests.simulation.workloads.consumer import Consumer
 from tests.simulation.workloads.consumer_group import ConsumerMember, SharedCounters
 from tests.simulation.workloads.groups import Counters, Member
+from tests.simulation.workloads.klamm_producers import KlammProducer, KlammTransactions
 from tests.simulation.workloads.producers import CarelessProducer, IdempotentProducer
 from tests.support.wire import batch_of, produce_request, records_in
 
@@ -83,6 +84,12 @@ class Run:
             workloads += [(ConsumerMember, shared)] * 3
         if self.plan.has_klamm_group:
             workloads += [(klamm_group.KlammMember, klamm_group.Progress(self, "kept"))] * 2
+        if self.plan.has_klamm_producers:
+            # It names topics, so it would write to the successor of a deleted one.
+            lasting = [each for each in self.histories if each.topic != SHORT_LIVED]
+            workloads += [(KlammProducer, each) for each in lasting if each.index == 0]
+            if books is not None:
+                workloads += [(KlammTransactions, books, name) for name in ("ours", "ours, old protocol")]
         for workload in workloads:
             self._start(*workload)
 

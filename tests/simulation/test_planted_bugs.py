@@ -57,7 +57,8 @@ COMPACTION_BUGS = [
 ]
 CLIENT_BUGS = [(planted.auto_commit_of_unfinished_records, "record skipped", ["pause"], [])]
 CONSUMER_GROUP_BUGS = [(planted.assignment_before_revocation, "partition owned twice", ["pause"], [])]
-BUGS += TRANSACTION_BUGS + COMPACTION_BUGS + CONSUMER_GROUP_BUGS + CLIENT_BUGS
+PRODUCER_BUGS = [(planted.lost_answers_taken_for_refusals, "refused record written", SPLITS, [])]
+BUGS += PRODUCER_BUGS + TRANSACTION_BUGS + COMPACTION_BUGS + CONSUMER_GROUP_BUGS + CLIENT_BUGS
 
 
 @pytest.mark.parametrize(
@@ -71,6 +72,7 @@ def test_a_planted_bug_is_caught(monkeypatch, plant, rule, faults, chores):
         "has_compaction": plant in [bug[0] for bug in COMPACTION_BUGS],
         "has_consumer_group": plant in [bug[0] for bug in CONSUMER_GROUP_BUGS],
         "has_klamm_group": plant in [bug[0] for bug in CLIENT_BUGS],
+        "has_klamm_producers": plant in [bug[0] for bug in PRODUCER_BUGS],
         "looks_inside": rule == "trusted replica incomplete",
     }
 

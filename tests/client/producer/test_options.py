@@ -1,5 +1,7 @@
 """Options are checked at construction, and other clients' configs are translated or refused."""
 
+from pathlib import Path
+
 import pytest
 
 import klamm
@@ -129,3 +131,8 @@ def test_a_config_that_cannot_be_honoured_is_refused(dialect, config, reason):
 def test_a_pool_cannot_be_transactional():
     with pytest.raises(ConfigError, match="would fence each other"):
         klamm.ProducerPool("127.0.0.1:1", transactional_id="t")
+
+
+def test_the_manual_lists_every_option():
+    manual = (Path(__file__).parents[3] / "docs" / "producer.md").read_text()
+    assert [name for name in resolve_options({}) if f"`{name}`" not in manual] == []

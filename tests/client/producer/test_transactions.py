@@ -7,7 +7,8 @@ import pytest
 
 import klamm
 from klamm import errors
-from klamm.client.producer import coordinator
+from klamm.client.link import Link
+from klamm.client.producer.coordinator import Coordinator
 from tests.support.topics import committed_offsets, create_topic, read_topic
 from tests.support.waiting import wait_until
 
@@ -20,7 +21,7 @@ BY_HAND = {"enable_auto_commit": False, "auto_offset_reset": "earliest"}
 def protocol(request, monkeypatch):
     if request.param == "old protocol":
         # Both brokers have the feature, and still serve the clients that do not know it.
-        monkeypatch.setattr(coordinator, "KIP_890_LEVEL", 99)
+        monkeypatch.setattr(Coordinator, "kip_890_level", 99)
     return request.param
 
 
@@ -262,3 +263,25 @@ def test_close_aborts_an_open_transaction(cluster):
     with klamm.Producer(cluster.bootstrap_servers) as producer:
         producer.send("orders", "behind it")
     assert_committed(cluster, "orders", ["behind it"])
+
+
+@pytest.mark.parametrize("protocol", ["as the broker says"], indirect=True)
+def test_the_versions_that_kafka_2_1_has_are_enough(server, topic, monkeypatch):
+    newest = {0: 7, 3: 7, 10: 2, 22: 1, 24: 1, 25: 1, 26: 1, 28: 2}
+    learn = Link._learn_versions
+
+    async def learn_as_of_old(link):
+        await learn(link)
+        link.features, link._versions = {}, {key: range(version + 1) for key, version in newest.items()}
+
+    monkeypatch.setattr(Link, "_learn_versions", learn_as_of_old)
+    with transactional(server, topic, compression_type="zstd") as producer:
+        for name in ("a", "aborted", "b"):
+            with contextlib.suppress(KeyError), producer.transaction():
+                producer.send(topic, name).result(WAIT)
+                producer.send_offsets_to_transaction({(topic, 0): 1}, topic)
+                if name == "aborted":
+                    producer.send(topic, "unsent")
+                    raise KeyError
+    assert_committed(server, topic, ["a", "b"])
+    assert committed_offsets(server, topic, topic) == {0: 1}

@@ -74,7 +74,7 @@ public class JavaClient {
             for (JsonNode given : order.get("records")) {
                 var record = new ProducerRecord<>(
                         order.get("topic").asText(),
-                        given.get("partition").asInt(),
+                        given.get("partition").isNull() ? null : given.get("partition").asInt(),
                         given.get("timestamp").asLong(),
                         bytes(given.get("key")),
                         bytes(given.get("value")));

@@ -124,7 +124,9 @@ class AsyncProducer(Face[K, V]):
             except BaseException as error:
                 # If this fails too, the state is kept for the next call about a transaction.
                 with contextlib.suppress(KlammError):
-                    await self.abort_transaction(None if isinstance(error, Exception) else INTERRUPTED_SECONDS)
+                    await self.abort_transaction(
+                        None if isinstance(error, Exception) else INTERRUPTED_SECONDS
+                    )
                 raise
 
     async def init_transactions(self, timeout: float | None = None) -> None:

@@ -98,7 +98,9 @@ class Producer(Face[K, V]):
                 self._transact(Transactions.open, None)
                 yield
                 if consumer is not None:
-                    self.send_offsets_to_transaction(consumer._transaction_offsets(), consumer.group_metadata())
+                    self.send_offsets_to_transaction(
+                        consumer._transaction_offsets(), consumer.group_metadata()
+                    )
                 self.commit_transaction()
             except BaseException as error:
                 # If this fails too, the state is kept for the next call about a transaction.

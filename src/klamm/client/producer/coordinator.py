@@ -20,9 +20,6 @@ from klamm.protocol.schema import Api, RequestT, ResponseT
 
 T = TypeVar("T")
 
-# The level of the feature "transaction.version" at which brokers add partitions to a transaction by
-# themselves, and every transaction has an epoch of its own.
-KIP_890_LEVEL: Final = 2
 # CONCURRENT_TRANSACTIONS lasts only while the previous transaction's markers are written.
 _FIRST_BACKOFF_MS: Final = 4
 # From this version InitProducerId names the present epoch, and so cannot fence a successor (KIP-360).
@@ -32,6 +29,10 @@ _MEMBERS_SINCE: Final = 3
 
 
 class Coordinator:
+    # The level of the feature "transaction.version" at which brokers add partitions to a transaction by
+    # themselves, and every transaction has an epoch of its own.
+    kip_890_level = 2
+
     def __init__(
         self, brokers: Brokers, options: ProducerOptions, note_trouble: Callable[[KafkaError], None]
     ) -> None:
@@ -53,7 +54,7 @@ class Coordinator:
         async def attempt() -> Identity:
             link = await self._brokers.coordinator_link(TRANSACTION, self._id)
             if present is None:
-                self.uses_kip_890 = link.features.get("transaction.version", 0) >= KIP_890_LEVEL
+                self.uses_kip_890 = link.features.get("transaction.version", 0) >= self.kip_890_level
                 self.can_resume = link.supports(init_producer_id.API, _RESUME_SINCE)
             request = init_producer_id.InitProducerIdRequest(
                 self._id, self._timeout_ms, *(present or ANONYMOUS)

@@ -14,7 +14,14 @@ from klamm.client.producer.outcome import RecordMetadata
 from klamm.client.producer.serializers import Serializer
 from klamm.client.producer.transactions import State
 from klamm.client.types import GroupMetadata, OffsetAndMetadata, TopicPartition
-from klamm.errors import ClientClosed, ConfigError, DeliveryFailed, IllegalState, TransactionAborted, UsedAfterFork
+from klamm.errors import (
+    ClientClosed,
+    ConfigError,
+    DeliveryFailed,
+    IllegalState,
+    TransactionAborted,
+    UsedAfterFork,
+)
 
 if TYPE_CHECKING:
     import typing_extensions

@@ -362,6 +362,8 @@ class Sender:
         for shipment in settled:
             assert shipment.outcome is not None
             shipment.wire = b""
+            if shipment.outcome.error is not None and shipment.sequence >= 0:
+                self.session.note_gap()
             self._report(shipment.batch, shipment.outcome)
         if settled or not outbox.shipments:
             self.progress.set()

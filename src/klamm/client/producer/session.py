@@ -43,8 +43,11 @@ class Session:
         """None if the partition must wait. The session then wakes the sender when it can go."""
         return ANONYMOUS
 
+    def note_gap(self) -> None:
+        """A batch that had sequence numbers has failed."""
+
     def renew(self) -> None:
-        """A partition's sequence has a gap in the present epoch."""
+        """A partition cannot go on in the present epoch, because of a gap."""
 
     def on_failure(self, error: DeliveryFailed) -> None:
         """A batch has failed for good."""

@@ -84,8 +84,10 @@ class Transactions(Session):
             self._adding = self._sender.start(self._add_partitions())
         return None
 
-    def on_failure(self, error: DeliveryFailed) -> None:
+    def note_gap(self) -> None:
         self._has_gap = True
+
+    def on_failure(self, error: DeliveryFailed) -> None:
         self._give_up(error)
 
     async def init(self, deadline: float | None) -> None:
