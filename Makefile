@@ -9,7 +9,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 SOURCES := $(shell find src/klamm -name __pycache__ -prune -o -print)
 
 # Compiled integers wrap and compiled functions check their arguments' types, so both forms are tested.
-ALSO_UNCOMPILED := tests/client/consumer/test_reader.py tests/protocol tests/records tests/broker/log
+ALSO_UNCOMPILED := tests/client/producer/test_accumulator.py tests/client/consumer/test_reader.py tests/protocol tests/records tests/broker/log
 
 .PHONY: serve test lint format bench simulate install pins clean
 

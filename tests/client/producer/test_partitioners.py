@@ -6,7 +6,6 @@ from collections import Counter
 
 import confluent_kafka
 import pytest
-from kafka.partitioner.default import murmur2 as kafka_pythons_murmur2
 
 import klamm
 from klamm import errors
@@ -18,12 +17,6 @@ from tests.support.waiting import wait_until
 WAIT = 30
 # Every length modulo 4, and bytes that are negative in Java.
 KEYS = [random.Random(n).randbytes(1 + n % 13) for n in range(200)]
-
-
-def test_murmur2_agrees_with_kafka_python_at_every_length():
-    assert [murmur2(key) for key in [b"", *KEYS]] == [
-        kafka_pythons_murmur2(key) & 0x7FFFFFFF for key in [b"", *KEYS]
-    ]
 
 
 def test_keys_go_where_javas_producer_puts_them_and_java_reads_ours(broker, topic_name):

@@ -250,6 +250,10 @@ class Transactions(Session):
         self._partitions = {}
         self.doom = None
         self._enter(State.READY)
+        if self._needs_new_epoch and not self._coordinator.can_resume:
+            self._note_fatal(
+                errors.UnsupportedVersion("Before Kafka 2.5, a lost batch ends a producer's epoch.")
+            )
 
     def _give_up(self, cause: Exception | None) -> None:
         """The transaction can no longer commit."""
