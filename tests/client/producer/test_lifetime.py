@@ -76,6 +76,21 @@ def test_close_keeps_its_deadline_during_an_abort(cluster):
     cluster.clear_faults()
 
 
+def test_closing_over_a_request_in_flight_fails_its_records_and_logs_nothing(cluster, caplog):
+    async def main():
+        producer = klamm.AsyncProducer(cluster.bootstrap_servers)
+        await producer.send("orders", b"x")
+        while cluster.unfired_faults():
+            await asyncio.sleep(0.01)
+        with pytest.raises(errors.DeliveryFailed, match="may or may not have been written"):
+            await producer.close(0)
+        await asyncio.sleep(0.05)
+
+    cluster.delay("Produce", seconds=WAIT)
+    asyncio.run(main())
+    assert [record for record in caplog.records if record.name in ("klamm.producer", "asyncio")] == []
+
+
 def test_a_callback_can_close_its_producer(cluster):
     producer = klamm.Producer(cluster.bootstrap_servers)
     producer.send("orders", b"x", on_delivery=lambda *_: producer.close()).result(WAIT)

@@ -87,6 +87,9 @@ class Sender:
         task = asyncio.create_task(work)
         self._tasks[task] = None
         task.add_done_callback(self._task_ended)
+        # The requests that closing cuts off fail afterwards, and would set off a search for their leaders.
+        if self.stopped is not None:
+            task.cancel()
         return task
 
     def note_trouble(self, error: KafkaError) -> None:
