@@ -5,6 +5,7 @@ from contextlib import suppress
 import pytest
 from confluent_kafka.admin import NewPartitions
 
+import klamm
 from klamm import OffsetAndMetadata, TopicPartition, errors
 from tests.client.consumer.reading import KlammMember, fill, offsets, read
 from tests.interop.clients.member import poll_until, poll_until_balanced
@@ -257,6 +258,28 @@ def test_a_new_subscription_hands_out_nothing_more_of_the_old(server, topic, mem
 
     assert [record.topic for record in read(consumer, 2)] == [other, other]
     assert committed_offsets(server, topic, topic) == {0: 2}
+
+
+def test_an_aborted_transaction_rewinds_the_consumer_and_a_committed_one_moves_its_group(
+    server, topic, member_of, protocol
+):
+    output = create_topic(server, f"out-{topic}")
+    written = fill(server, topic, 4)
+    consumer = member_of(enable_auto_commit=False, group_protocol=protocol)
+    consumer.subscribe([topic])
+    with klamm.Producer(server.bootstrap_servers, transactional_id=topic) as producer:
+        for fails in (True, False, True, False):
+            records = read(consumer, 2)
+            with suppress(ZeroDivisionError), producer.transaction(consumer):
+                for record in records:
+                    producer.send(output, record.value).result(30)
+                if fails:
+                    raise ZeroDivisionError
+
+    assert consumer.committed()[topic, 0].offset == 4
+    checker = member_of(enable_auto_commit=False)
+    checker.assign([TopicPartition(output, 0)])
+    assert [record.value for record in read(checker, 4)] == [record.value for record in written]
 
 
 def test_rewinding_goes_to_the_committed_offset_or_to_where_reading_began(server, topic_name, member_of):

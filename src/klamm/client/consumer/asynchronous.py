@@ -51,9 +51,7 @@ class AsyncConsumer(BaseConsumer[K, V]):
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        if kind is None:
-            self._session.reader.finish()
-        await self.close()
+        await self.close(self._end_block(kind))
 
     def __aiter__(self) -> AsyncIterator[Record[K, V]]:
         """Each record as it comes, until `stop` or `close`. Asking for one finishes the one before."""

@@ -27,6 +27,8 @@ else:
     V = TypeVar("V")
 
 CLOSE_SECONDS: Final = 30.0
+# Whoever presses Ctrl-C, or cancels a task, does not want to wait for a broker that is down.
+_INTERRUPTED_SECONDS: Final = 1.0
 
 _sessions: Final[weakref.WeakSet[Session]] = weakref.WeakSet()
 
@@ -168,6 +170,12 @@ class BaseConsumer(Generic[K, V]):
 
     def _transaction_offsets(self) -> dict[TopicPartition, OffsetAndMetadata]:
         return self._usable().assignment.positions()
+
+    def _end_block(self, kind: type[BaseException] | None) -> float:
+        """A `with` block has ended, by an exception of this kind or by none. Returns the time for closing."""
+        if kind is None:
+            self._session.reader.finish()
+        return CLOSE_SECONDS if kind is None or issubclass(kind, Exception) else _INTERRUPTED_SECONDS
 
     def _usable(self) -> Session:
         self._session.face.check()

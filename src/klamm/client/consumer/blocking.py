@@ -73,9 +73,7 @@ class Consumer(BaseConsumer[K, V]):
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        if kind is None:
-            self._session.reader.finish()
-        self.close()
+        self.close(self._end_block(kind))
 
     def __iter__(self) -> Iterator[Record[K, V]]:
         """Each record as it comes, until `stop` or `close`. Asking for one finishes the one before."""

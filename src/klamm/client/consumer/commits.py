@@ -79,8 +79,9 @@ class Commits:
                 async with self._turn:
                     await self._attempt(state.assignment.finished())
             except (CommitFailed, RebalanceInProgress, StaleMemberEpoch) as error:
-                # The membership deals with the cause, and the next round covers these offsets too.
-                logger.info("An automatic commit failed. %s", error)
+                # A membership deals with the cause by itself, and the next round covers these offsets too.
+                level = logging.WARNING if self._membership() is None else logging.INFO
+                logger.log(level, "An automatic commit failed. %s", error)
 
     async def _commit(self, offsets: Callable[[], Offsets], timeout: float) -> list[TopicPartition]:
         deadline = deadline_in(timeout)
