@@ -3,6 +3,7 @@
 import inspect
 import re
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
@@ -101,6 +102,10 @@ def test_a_librdkafka_config_keeps_librdkafkas_meaning():
 def test_a_setting_that_cannot_be_honoured_is_refused(dialect, key, value):
     with pytest.raises(errors.ConfigError, match=f"cannot honour {key}"):
         options_from({key: value}, dialect)
+
+
+def test_records_and_consumers_can_be_subscripted_in_annotations():
+    assert get_args(klamm.Record[str, int]) == get_args(klamm.Consumer[str, int]) == (str, int)
 
 
 def public_methods(cls):

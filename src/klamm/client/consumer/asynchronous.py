@@ -1,7 +1,7 @@
 """The consumer for asyncio. Fetches and heartbeats are tasks on the caller's loop."""
 
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self, Unpack, overload
+from typing import TYPE_CHECKING, Any, Self, Unpack, cast, overload
 
 from klamm.client.consumer.base import CLOSE_SECONDS, BaseConsumer, K, V
 from klamm.client.consumer.deserializers import Deserializer
@@ -55,7 +55,7 @@ class AsyncConsumer(BaseConsumer[K, V]):
 
     def __aiter__(self) -> AsyncIterator[Record[K, V]]:
         """Each record as it comes, until `stop` or `close`. Asking for one finishes the one before."""
-        return AsyncRecords(self._usable().reader, self._session.next)
+        return cast(AsyncIterator[Any], AsyncRecords(self._usable().reader, self._session.next))
 
     async def poll(
         self, *, timeout: float | None = 1.0, max_records: int | None = None

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Final, Self, Unpack, overload
+from typing import TYPE_CHECKING, Any, Final, Self, Unpack, cast, overload
 
 from klamm import exiting
 from klamm.client.consumer.base import CLOSE_SECONDS, BaseConsumer, K, V
@@ -77,9 +77,9 @@ class Consumer(BaseConsumer[K, V]):
 
     def __iter__(self) -> Iterator[Record[K, V]]:
         """Each record as it comes, until `stop` or `close`. Asking for one finishes the one before."""
-        return Records(self._usable().reader, self._next)
+        return cast(Iterator[Any], Records(self._usable().reader, self._next))
 
-    def _next(self) -> Record[K, V] | None:
+    def _next(self) -> Record[Any, Any] | None:
         return complete(self._session.next())
 
     def poll(self, *, timeout: float | None = 1.0, max_records: int | None = None) -> list[Record[K, V]]:

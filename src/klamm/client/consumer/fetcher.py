@@ -47,6 +47,7 @@ class Fetcher:
         self._sessions: dict[int, FetchSession] = defaultdict(FetchSession)
         # The feeds in a request, which must not be in another if their leader changes meanwhile.
         self._busy: set[Feed] = set()
+        self._has_news = False
 
     def plan(self) -> float | None:
         """Start whatever each feed needs next. Returns the seconds until one that was put off is due."""
@@ -82,10 +83,22 @@ class Fetcher:
             self._start(
                 f"epochs of {node_id}", [f for f, _ in led], partial(self._positions.check, node_id, led)
             )
+        is_fetching = False
         if self._state.has_polled and self._state.reader.has_room():
             for node_id, led in ready.items():
-                self._start(f"fetch from {node_id}", [f for f, _ in led], partial(self._fetch, node_id, led))
+                is_fetching |= self._start(f"fetch from {node_id}", [f for f, _ in led], partial(self._fetch, node_id, led))
+        if not is_fetching:
+            self._announce()
         return min(waits, default=None)
+
+    def _announce(self) -> None:
+        """Wake the application only once the next request has left, if there is to be one.
+
+        From then on it holds the GIL, and the broker would stand idle until it had read everything.
+        """
+        if self._has_news:
+            self._has_news = False
+            self._state.ring()
 
     def _leader(self, feed: Feed) -> Leader | None:
         leader = self._brokers.metadata.leader(feed.partition)
@@ -99,7 +112,7 @@ class Fetcher:
         feed.topic_id = topic_id
         return leader
 
-    def _start(self, name: str, feeds: list[Feed], request: Callable[[], Awaitable[None]]) -> None:
+    def _start(self, name: str, feeds: list[Feed], request: Callable[[], Awaitable[None]]) -> bool:
         async def job() -> None:
             try:
                 await request()
@@ -109,8 +122,9 @@ class Fetcher:
             finally:
                 self._busy.difference_update(feeds)
 
-        if self._jobs.start(name, job):
+        if is_started := self._jobs.start(name, job):
             self._busy.update(feeds)
+        return is_started
 
     async def _fetch(self, node_id: int, led: list[tuple[Feed, int]]) -> None:
         options, session = self._state.options, self._sessions[node_id]
@@ -131,6 +145,9 @@ class Fetcher:
             for feed, epoch in led
         }
         session.fill(request, wanted, uses_ids=uses_ids)
+        # An open connection writes in the loop's next turn.
+        loop = asyncio.get_running_loop()
+        loop.call_soon(loop.call_soon, self._announce)
         response = await self._brokers.ask(
             node_id,
             fetch.API,
@@ -160,9 +177,8 @@ class Fetcher:
                     self._on_refusal(*found, answer, addresses)
                 elif found is not None:
                     self._on_records(*found, answer)
-        if self._state.reader.pieces:
-            self._state.ring()
         if response.throttle_time_ms > 0:
+            self._announce()
             await asyncio.sleep(response.throttle_time_ms / 1000)
 
     def _on_records(self, feed: Feed, leader_epoch: int, answer: fetch.PartitionData) -> None:
@@ -182,6 +198,7 @@ class Fetcher:
         if piece is not None:
             feed.served_at = asyncio.get_running_loop().time()
             self._state.reader.receive(piece)
+            self._has_news = True
 
     def _on_refusal(
         self, feed: Feed, leader_epoch: int, answer: fetch.PartitionData, addresses: dict[int, Address]

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any, Final, final
+from typing import Final, final
 
 from mypy_extensions import i64
 
@@ -18,14 +18,14 @@ _MAX_RECORDS_IN_A_TURN: Final = 512
 class Records:
     """`wait` gives the next record however long it takes, or None at the end."""
 
-    def __init__(self, reader: Reader, wait: Callable[[], Record[Any, Any] | None]) -> None:
+    def __init__(self, reader: Reader, wait: Callable[[], Record | None]) -> None:
         self._reader = reader
         self._wait = wait
 
     def __iter__(self) -> "Records":
         return self
 
-    def __next__(self) -> Record[Any, Any]:
+    def __next__(self) -> Record:
         record = self._reader.next()
         if record is None:
             record = self._wait()
@@ -36,7 +36,7 @@ class Records:
 
 @final
 class AsyncRecords:
-    def __init__(self, reader: Reader, wait: Callable[[], Awaitable[Record[Any, Any] | None]]) -> None:
+    def __init__(self, reader: Reader, wait: Callable[[], Awaitable[Record | None]]) -> None:
         self._reader = reader
         self._wait = wait
         self._turn: i64 = 1
@@ -46,7 +46,7 @@ class AsyncRecords:
     def __aiter__(self) -> "AsyncRecords":
         return self
 
-    async def __anext__(self) -> Record[Any, Any]:
+    async def __anext__(self) -> Record:
         record = self._reader.next() if self._left else None
         if record is None:
             # Reading the clock for each record would cost as much as the record, so a turn is counted out.

@@ -39,7 +39,8 @@ class ConsumerOptions(ClientOptions, total=False):
     isolation_level: Annotated[Literal["read_committed", "read_uncommitted"], Option("read_committed")]
     fetch_min_bytes: Annotated[int, Option(1)]
     fetch_max_wait_ms: Annotated[int, Option(500)]
-    fetch_max_bytes: Annotated[int, Option(50 * _MIB, minimum=1)]
+    # Java's is 50 MiB. Large responses land in fresh pages, whose faults cost a tenth of reading them.
+    fetch_max_bytes: Annotated[int, Option(2 * _MIB, minimum=1)]
     max_partition_fetch_bytes: Annotated[int, Option(_MIB, minimum=1)]
     prefetch_bytes: Annotated[int, Option(8 * _MIB, minimum=1)]
     check_crcs: Annotated[bool, Option(True)]

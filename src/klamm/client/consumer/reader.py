@@ -97,14 +97,14 @@ class Reader:
         feed.position_epoch = epoch
         feed.position = offset
 
-    def next(self) -> Record[Any, Any] | None:
+    def next(self) -> Record | None:
         """None if nothing is buffered, the first piece cannot be read, or the reader is interrupted."""
         self.finish()
         return None if self.is_interrupted else self._read()
 
-    def take(self, limit: i64) -> list[Record[Any, Any]]:
+    def take(self, limit: i64) -> list[Record]:
         self.finish()
-        records: list[Record[Any, Any]] = []
+        records: list[Record] = []
         try:
             while len(records) < limit:
                 record = self._read()
@@ -117,7 +117,7 @@ class Reader:
                 raise
         return records
 
-    def _read(self) -> Record[Any, Any] | None:
+    def _read(self) -> Record | None:
         try:
             while True:
                 batch = self._batch
@@ -166,7 +166,7 @@ class Reader:
             self.move(piece.feed, header.last_offset + 1, header.leader_epoch)
         piece.at += header.size
 
-    def _read_record(self, batch: OpenBatch) -> Record[Any, Any] | None:
+    def _read_record(self, batch: OpenBatch) -> Record | None:
         """None for a record before the position: a broker sends whole batches."""
         cursor, feed = batch.cursor, batch.feed
         data = cursor.data
@@ -202,14 +202,14 @@ class Reader:
         if at != end:
             raise InvalidRecord(f"A record declares {size:,} bytes, but has {at - start:,}.")
         timestamp = batch.timestamp if batch.has_one_timestamp else batch.timestamp + timestamp_delta
-        record: Record[Any, Any] = Record(feed.partition, offset, timestamp, key, value, headers)
+        record: Record = Record(feed.partition, offset, timestamp, key, value, headers)
         if self._key_deserializer is not None or self._value_deserializer is not None:
             self._deserialize(record, key, value)
         self.move(feed, offset + 1, batch.epoch)
         batch.at = end
         return record
 
-    def _deserialize(self, record: Record[Any, Any], key: bytes | None, value: bytes | None) -> None:
+    def _deserialize(self, record: Record, key: bytes | None, value: bytes | None) -> None:
         part = "key"
         try:
             if key is not None and self._key_deserializer is not None:

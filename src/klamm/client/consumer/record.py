@@ -1,19 +1,18 @@
-"""A record as the application gets it. Compiled."""
+"""A record as the application gets it. Compiled. record.pyi has its generic types."""
 
-from typing import Any, Generic, TypeVar, final
+from types import GenericAlias
+from typing import Any, final
 
 from mypy_extensions import i64, mypyc_attr
 
 from klamm.client.types import TopicPartition
 
-K = TypeVar("K")
-V = TypeVar("V")
-
 
 # A loop drops each record as it takes the next, so one spare saves the allocator a call for each.
-@mypyc_attr(free_list_len=1)
+# The garbage collector is kept away: it would double the cost of a poll of a few thousand records.
+@mypyc_attr(free_list_len=1, acyclic=True)
 @final
-class Record(Generic[K, V]):
+class Record:
     """One record of a partition. A key or value that is null is None, and `timestamp` is in epoch ms."""
 
     def __init__(
@@ -21,8 +20,8 @@ class Record(Generic[K, V]):
         topic_partition: TopicPartition,
         offset: i64,
         timestamp: i64,
-        key: K | None,
-        value: V | None,
+        key: Any,
+        value: Any,
         headers: list[tuple[str, bytes | None]] | None = None,
     ) -> None:
         self.topic_partition = topic_partition
@@ -32,6 +31,10 @@ class Record(Generic[K, V]):
         self.value = value
         # Most records have none, and a list for each would be a fifth of the cost of reading them.
         self._headers = headers
+
+    @classmethod
+    def __class_getitem__(cls, types: Any) -> Any:
+        return GenericAlias(cls, types)
 
     @property
     def topic(self) -> str:
