@@ -3,7 +3,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
-PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+# More workers than two cores, since most tests wait for a timer or another process.
+PYTEST := $(BIN)/python -m pytest --numprocesses 4 --dist loadfile
 
 # Directories count too, so that removing a file reinstalls.
 SOURCES := $(shell find src/klamm -name __pycache__ -prune -o -print)

@@ -2,6 +2,7 @@
 
 from benchmarks.workloads import (
     compaction,
+    consumer,
     embedded,
     failover,
     fetch,
@@ -32,4 +33,7 @@ WORKLOADS = {
     "producer-busy": producer.BUSY_CALLER,
     "producer-async": producer.ASYNC,
     "producer-memory": producer.BROKER_DOWN,
+    "consumer-poll": consumer.POLLING,
+    "consumer-iteration": consumer.ITERATING,
+    "consumer-async": consumer.ASYNC,
 }

@@ -86,7 +86,9 @@ class Fetcher:
         is_fetching = False
         if self._state.has_polled and self._state.reader.has_room():
             for node_id, led in ready.items():
-                is_fetching |= self._start(f"fetch from {node_id}", [f for f, _ in led], partial(self._fetch, node_id, led))
+                is_fetching |= self._start(
+                    f"fetch from {node_id}", [f for f, _ in led], partial(self._fetch, node_id, led)
+                )
         if not is_fetching:
             self._announce()
         return min(waits, default=None)
