@@ -21,6 +21,8 @@ APIS = """
     AlterPartitionReassignments ElectLeaders ListPartitionReassignments UnregisterBroker
     AddOffsetsToTxn AddPartitionsToTxn DescribeProducers DescribeTransactions EndTxn ListTransactions
     TxnOffsetCommit WriteTxnMarkers ConsumerGroupDescribe ConsumerGroupHeartbeat
+    SaslHandshake SaslAuthenticate DescribeUserScramCredentials AlterUserScramCredentials
+    DescribeAcls CreateAcls DeleteAcls DescribeClientQuotas AlterClientQuotas
 """
 # Messages that are stored or embedded rather than sent, by the module that declares them.
 STORED = {
@@ -42,6 +44,7 @@ TYPES = {
     "int16": ("Int16", "0"),
     "int32": ("Int32", "0"),
     "int64": ("Int64", "0"),
+    "float64": ("float", "0.0"),
     "bool": ("bool", "False"),
     "string": ("str", '""'),
     "bytes": ("bytes", 'b""'),

@@ -37,6 +37,9 @@ def scalar(random, kind):
     if kind.startswith("int"):
         value = integer(random, int(kind[3:]))
         return value, value
+    if kind == "float64":
+        value = random.choice([0.0, -1.5, 1e300, random.random()])
+        return value, value
     if kind == "bool":
         value = random.random() < 0.5
         return value, value

@@ -20,5 +20,6 @@ def node_config(config: BrokerConfig, number: int) -> BrokerConfig:
         data_dir=str(Path(config.data_dir, f"{NODE_PREFIX}{node_id}")),
         listen=shifted(config.listen),
         advertise=config.advertise and shifted(config.advertise),
+        metrics=config.metrics and shifted(config.metrics),
         static=config.static | {"node.id": str(node_id)},
     )

@@ -24,6 +24,7 @@ from klamm.broker.replication import upkeep
 from klamm.broker.replication.coordinator_log import CoordinatorLog
 from klamm.broker.replication.leader import Leader
 from klamm.broker.replication.replicas import Replicas
+from klamm.broker.security.authorizer import Authorizer
 from klamm.broker.tasks import Tasks
 from klamm.broker.transactions.coordinator import TransactionCoordinator
 from klamm.broker.transactions.enrolments import Enrolments
@@ -130,6 +131,7 @@ class Broker:
             groups,
             transactions,
             enrolments,
+            Authorizer(config, metadata),
         )
         self._directory = directory
         self._cleaner = Cleaner(config, host.clock)

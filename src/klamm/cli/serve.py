@@ -2,17 +2,20 @@
 
 import logging
 import os
-import sys
-from typing import Annotated, Final, NoReturn
+from typing import Annotated, Final
 
-from typer import Exit, Option
+from typer import Option
 
-FAILURE: Final = 1
-WRONG_USAGE: Final = 2
+from klamm.cli.arguments import new_app
+from klamm.cli.status import WRONG_USAGE, fail
+
 # Catches a slip of the finger before it fills the machine with processes.
 MAX_BROKERS: Final = 64
 
+app = new_app()
 
+
+@app.command()
 def serve(
     data_dir: Annotated[
         str | None, Option(metavar="DIR", help="Where the data is kept. Default: ./klamm-data")
@@ -39,6 +42,9 @@ def serve(
         ),
     ] = None,
     fsync: Annotated[bool, Option("--fsync", help="Acknowledge records only once they are on disk.")] = False,
+    metrics: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Serve /metrics, /livez and /readyz over HTTP.")
+    ] = None,
     config: Annotated[str | None, Option(metavar="FILE", help="A Kafka server.properties file.")] = None,
     settings: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="A Kafka broker setting. Repeatable.")
@@ -49,26 +55,18 @@ def serve(
     Flags win over --set, then KLAMM_CFG_* variables, then --config.
     """
     from klamm.broker.config.loading import Flags, load
-    from klamm.errors import InvalidConfig, KlammError
+    from klamm.errors import InvalidConfig
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    flags = Flags(data_dir, listen, advertise, node_id, rack, fsync, store, brokers)
+    flags = Flags(data_dir, listen, advertise, node_id, rack, fsync, store, brokers, metrics)
     try:
         broker_config = load(flags, settings or [], os.environ, config)
     except InvalidConfig as error:
-        _fail(error, WRONG_USAGE)
+        fail(error, WRONG_USAGE)
 
     if brokers is None:
         from klamm.broker.process import serve as run
     else:
         from klamm.broker.supervisor import serve as run
 
-    try:
-        run(broker_config, lambda address: print(f"Klamm is ready on {address}", flush=True))
-    except KlammError as error:
-        _fail(error, FAILURE)
-
-
-def _fail(error: Exception, status: int) -> NoReturn:
-    print(f"klamm: {error}", file=sys.stderr)
-    raise Exit(status)
+    run(broker_config, lambda address: print(f"Klamm is ready on {address}", flush=True))

@@ -2,29 +2,29 @@
 
 import os
 import shlex
-import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Final, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, Final
 
-from typer import Argument, Exit, Option, Typer
+from typer import Argument
 
-from klamm.cli.serve import FAILURE, WRONG_USAGE
+from klamm.cli.arguments import AsJson, new_app
+from klamm.cli.status import WRONG_USAGE, fail
 
 if TYPE_CHECKING:
     from klamm.broker.metadata.image import Image
 
 PLAN_FILE: Final = "reassignment.json"
 
-store = Typer(help="Work on a metadata store.", no_args_is_help=True, rich_markup_mode=None)
+app = new_app("Work on a metadata store.")
 
 
-@store.command()
+@app.command()
 def copy(
     source: Annotated[str, Argument(metavar="FROM", help="The --data-dir of a stopped broker or cluster.")],
     target: Annotated[
         str, Argument(metavar="TO", help="An etcd:// or zookeeper:// URL with an unused path.")
     ],
-    as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Move embedded metadata to etcd or ZooKeeper, so that more brokers can join.
 
@@ -41,16 +41,16 @@ def copy(
     try:
         url = StoreUrl.parse(target)
     except InvalidConfig as error:
-        _fail(str(error), WRONG_USAGE)
+        fail(str(error), WRONG_USAGE)
     directory = Path(os.path.abspath(source))
     try:
         result = _result(asyncio.run(copy_store(directory, url)), directory, str(url))
         if result["reassignment_file"]:
             Path(result["reassignment_file"]).write_text(json.dumps(result["reassignment"]) + "\n")
     except KlammError as error:
-        _fail(str(error), FAILURE)
+        fail(str(error))
     except OSError as error:
-        _fail(f"Cannot use {source!r}: {error.strerror}. Mend that, and run this command again.", FAILURE)
+        fail(f"Cannot use {source!r}: {error.strerror}. Mend that, and run this command again.")
     print(json.dumps(result, indent=2) if as_json else _advice(result))
 
 
@@ -127,8 +127,3 @@ def _command(start: str, *arguments: str) -> str:
 
 def _escape(byte: int) -> str:
     return chr(byte) if 32 <= byte < 127 and chr(byte) not in "'\\" else f"\\x{byte:02x}"
-
-
-def _fail(message: str, status: int) -> NoReturn:
-    print(f"klamm: {message}", file=sys.stderr)
-    raise Exit(status)

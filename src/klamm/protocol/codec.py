@@ -8,10 +8,12 @@ from typing import Any, Final, TypeVar
 
 from librt.strings import (
     BytesWriter,
+    read_f64_be,
     read_i8,
     read_i16_be,
     read_i32_be,
     read_i64_be,
+    write_f64_be,
     write_i8,
     write_i16_be,
     write_i32_be,
@@ -43,7 +45,20 @@ STRING: Final = 6
 BYTES: Final = 7
 RECORDS: Final = 8
 STRUCT: Final = 9
-_KINDS: Final = ("int8", "int16", "int32", "int64", "bool", "uuid", "string", "bytes", "records", "struct")
+FLOAT64: Final = 10
+_KINDS: Final = (
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "bool",
+    "uuid",
+    "string",
+    "bytes",
+    "records",
+    "struct",
+    "float64",
+)
 
 MessageT = TypeVar("MessageT", bound=Message)
 Chunk = bytes | memoryview | Region
@@ -201,6 +216,8 @@ class Reader:
         if kind == UUID:
             at = self.skip(16)
             return self.data[at : at + 16]
+        if kind == FLOAT64:
+            return read_f64_be(self.data, self.skip(8))
         if step.plan is not None:
             # A null struct is marked by -1, but by 0 in a tagged field.
             if nullable and read_i8(self.data, self.skip(1)) < (0 if step.tag < 0 else 1):
@@ -312,6 +329,8 @@ class Writer:
             self.struct(step.plan, value)
         elif kind == RECORDS:
             self._records(step, value)
+        elif kind == FLOAT64:
+            write_f64_be(self.out, value)
         elif kind == STRING:
             text: str = value
             data = text.encode()

@@ -9,7 +9,7 @@ import msgspec
 
 from klamm.protocol.schema import Struct, Wire
 
-_PLAIN_TYPES = {bool: "bool", str: "string", bytes: "bytes"}
+_PLAIN_TYPES = {bool: "bool", float: "float64", str: "string", bytes: "bytes"}
 
 
 class Field(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from random import Random
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from msgspec import Struct
 
@@ -14,8 +14,11 @@ if TYPE_CHECKING:
     from klamm.broker.metadata.log import MetadataLog
     from klamm.broker.metadata.producer_ids import ProducerIds
     from klamm.broker.replication.replicas import Replicas
+    from klamm.broker.security.authorizer import Authorizer
     from klamm.broker.transactions.coordinator import TransactionCoordinator
     from klamm.broker.transactions.enrolments import Enrolments
+
+ANONYMOUS: Final = "User:ANONYMOUS"
 
 
 class Services(Struct, frozen=True):
@@ -28,9 +31,13 @@ class Services(Struct, frozen=True):
     groups: GroupCoordinator
     transactions: TransactionCoordinator
     enrolments: Enrolments
+    authorizer: Authorizer
 
 
 class Call(Struct, frozen=True, gc=False):
     version: int
     client_id: str
     client_host: str
+    # The name of the listener that the client came in by.
+    listener: str = "PLAINTEXT"
+    principal: str = ANONYMOUS

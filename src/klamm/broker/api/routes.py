@@ -11,6 +11,7 @@ from klamm.broker.api import (
     membership,
     offsets,
     reassignments,
+    sasl,
     topics,
     transaction_admin,
     transactions,
@@ -67,6 +68,8 @@ from klamm.protocol.messages import (
     offset_fetch,
     offset_for_leader_epoch,
     produce,
+    sasl_authenticate,
+    sasl_handshake,
     sync_group,
     txn_offset_commit,
     unregister_broker,
@@ -94,6 +97,8 @@ def _route(api: Api[RequestT, ResponseT], handle: Handler[RequestT, ResponseT]) 
 
 
 _ROUTES: Final = [
+    _route(sasl_handshake.API, sasl.handle_sasl_handshake),
+    _route(sasl_authenticate.API, sasl.handle_sasl_authenticate),
     _route(produce.API, handle_produce),
     _route(fetch.API, handle_fetch),
     _route(list_offsets.API, handle_list_offsets),

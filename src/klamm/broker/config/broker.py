@@ -19,6 +19,7 @@ from klamm.broker.config.values import (
     int32,
     int64,
     list_of,
+    matching,
     one_of,
 )
 from klamm.net.address import Address
@@ -27,6 +28,10 @@ ASSIGNORS: Final = list_of("uniform, range or both", r"(uniform|range)(,(uniform
 _POLICIES: Final = one_of("bidirectional", "upgrade", "downgrade", "disabled")
 # Kafka takes it in capitals too.
 MIGRATION_POLICY: Final = _POLICIES._replace(read=lambda text: _POLICIES.read(text.lower()))
+AUTHORIZER: Final = one_of(
+    "org.apache.kafka.metadata.authorizer.StandardAuthorizer", "kafka.security.authorizer.AclAuthorizer", ""
+)
+SUPER_USERS: Final = matching("principals like User:ann, separated by semicolons", r"(\s*\w+:[^;]+(;|$))*")
 
 
 class BrokerConfig(Struct, frozen=True, kw_only=True):
@@ -41,6 +46,8 @@ class BrokerConfig(Struct, frozen=True, kw_only=True):
     store: StoreUrl | None = None
     # How many brokers `--brokers` runs on one embedded store, if this is one of them.
     brokers: int | None = None
+    # Where /metrics and the health checks are served.
+    metrics: Address | None = None
     # The keys that were set, as text. Defaults for topics, such as log.retention.hours, are only here.
     static: dict[str, str] = {}
 
@@ -53,6 +60,12 @@ class BrokerConfig(Struct, frozen=True, kw_only=True):
     fetch_max_bytes: Annotated[int, int32(1024)] = 55 * MIB
     max_incremental_fetch_session_cache_slots: Annotated[int, int32(0)] = 1000
     max_request_partition_size_limit: Annotated[int, int32(1)] = 2000
+
+    # Empty for no authorizer: then everybody may do everything.
+    authorizer_class_name: Annotated[str, AUTHORIZER] = ""
+    # Principals, separated by semicolons.
+    super_users: Annotated[str, SUPER_USERS] = ""
+    allow_everyone_if_no_acl_found: Annotated[bool, BOOLEAN] = False
 
     log_retention_check_interval_ms: Annotated[int, int64(1)] = 5 * MINUTE_MS
     log_flush_offset_checkpoint_interval_ms: Annotated[int, int32(1)] = MINUTE_MS
@@ -138,9 +151,13 @@ THROTTLES: Final = {
         Setting("replica.alter.log.dirs.io.max.bytes.per.second", int64(0), INT64_MAX, caveat=NO_EFFECT),
     )
 }
-BROKER_SETTINGS: Final = OWN_SETTINGS | TOPIC_DEFAULTS | THROTTLES
+# A broker whose one directory is cordoned gets no new replicas (KIP-1066).
+CORDON: Final = Setting("cordoned.log.dirs", list_of("* or the data directory", r"[^,]+"), ())
+# These are only ever in the metadata log, and not in a broker's own config.
+RUNNING_ONLY: Final = THROTTLES | {CORDON.name: CORDON}
+BROKER_SETTINGS: Final = OWN_SETTINGS | TOPIC_DEFAULTS | RUNNING_ONLY
 # Those that may be changed while the broker runs.
-DYNAMIC_KEYS: Final = (*(s.inherits[0].name for s in TOPIC_SETTINGS.values() if s.inherits), *THROTTLES)
+DYNAMIC_KEYS: Final = (*(s.inherits[0].name for s in TOPIC_SETTINGS.values() if s.inherits), *RUNNING_ONLY)
 
 _WEAKEST_FIRST: Final = [(s.attribute, *key) for s in TOPIC_SETTINGS.values() for key in reversed(s.inherits)]
 

@@ -15,9 +15,7 @@ _OPEN_PREFIXES: Final = (*_SECURITY_PREFIXES, "config.providers.", "rlmm.config.
 
 # What Klamm would need in order to honour each key, and the value that asks for nothing.
 _UNSAFE_TO_IGNORE: Final = {
-    "allow.everyone.if.no.acl.found": ("authorizer", "true"),
     "alter.config.policy.class.name": ("policy plug-ins", ""),
-    "authorizer.class.name": ("authorizer", ""),
     "config.providers": ("config providers", ""),
     "create.topic.policy.class.name": ("policy plug-ins", ""),
     "delegation.token.secret.key": ("delegation tokens", ""),
@@ -25,14 +23,13 @@ _UNSAFE_TO_IGNORE: Final = {
     "remote.log.storage.system.enable": ("tiered storage", "false"),
     "security.inter.broker.protocol": ("TLS or SASL", "plaintext"),
     "ssl.client.auth": ("TLS", "none"),
-    "super.users": ("authorizer", ""),
     "zookeeper.set.acl": ("authentication", "false"),
 }
 
 _KAFKA_4 = """
     add.partitions.to.txn.retry.backoff.max.ms add.partitions.to.txn.retry.backoff.ms
     alter.config.policy.class.name alter.log.dirs.replication.quota.window.num
-    alter.log.dirs.replication.quota.window.size.seconds authorizer.class.name background.threads
+    alter.log.dirs.replication.quota.window.size.seconds background.threads
     client.quota.callback.class config.providers connection.failed.authentication.delay.ms
     connections.max.reauth.ms controlled.shutdown.enable controller.performance.always.log.threshold.ms
     controller.performance.sample.period.ms controller.quorum.append.linger.ms
@@ -41,7 +38,7 @@ _KAFKA_4 = """
     controller.quorum.fetch.max.bytes controller.quorum.fetch.snapshot.max.bytes
     controller.quorum.fetch.timeout.ms controller.quorum.request.timeout.ms
     controller.quorum.retry.backoff.ms controller.quorum.voters controller.quota.window.num
-    controller.quota.window.size.seconds controller.socket.timeout.ms cordoned.log.dirs
+    controller.quota.window.size.seconds controller.socket.timeout.ms
     create.topic.policy.class.name delegation.token.expiry.check.interval.ms
     delegation.token.expiry.time.ms delegation.token.max.lifetime.ms delegation.token.secret.key
     delete.records.purgatory.purge.interval.requests early.start.listeners

@@ -37,7 +37,7 @@ def _address(given: Mapping[str, str], key: str, flag: str, flag_text: str | Non
     # Read even under a flag, so that a file that asks for TLS never yields a plaintext broker.
     listed = _client_listeners(given, key)
     if flag_text is not None:
-        return _parse(flag, flag_text)
+        return parse_address(flag, flag_text)
     if key not in given:
         return None
     if len(listed) != 1:
@@ -65,11 +65,11 @@ def _client_listeners(given: Mapping[str, str], key: str) -> list[Address]:
                 f"{listener!r} in {key} is not a PLAINTEXT listener, and Klamm has no TLS or SASL yet. "
                 "Remove it, or map its name to PLAINTEXT in listener.security.protocol.map."
             )
-        found.append(_parse(key, match[2]))
+        found.append(parse_address(key, match[2]))
     return found
 
 
-def _parse(where: str, text: str) -> Address:
+def parse_address(where: str, text: str) -> Address:
     try:
         host, port = Address.parse(text)
     except ValueError as error:

@@ -9,8 +9,14 @@ from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 from klamm.broker.config import foreign
-from klamm.broker.config.broker import BROKER_SETTINGS, OWN_SETTINGS, THROTTLES, BrokerConfig, as_topic_values
-from klamm.broker.config.listeners import LISTENER_KEYS, addresses
+from klamm.broker.config.broker import (
+    BROKER_SETTINGS,
+    OWN_SETTINGS,
+    RUNNING_ONLY,
+    BrokerConfig,
+    as_topic_values,
+)
+from klamm.broker.config.listeners import LISTENER_KEYS, addresses, parse_address
 from klamm.broker.config.settings import unknown_key
 from klamm.broker.config.store_url import StoreUrl
 from klamm.broker.config.topic import TOPIC_SETTINGS, TopicConfig
@@ -41,6 +47,7 @@ class Flags(NamedTuple):
     fsync: bool = False
     store: str | None = None
     brokers: int | None = None
+    metrics: str | None = None
 
 
 def load(
@@ -80,6 +87,7 @@ def load(
         fsync=flags.fsync,
         store=store,
         brokers=flags.brokers,
+        metrics=None if flags.metrics is None else parse_address("--metrics", flags.metrics),
         static=static,
         **own,
     )
@@ -167,7 +175,7 @@ def _under_current_names(source: dict[str, str]) -> dict[str, str]:
 def _check_key(key: str, text: str) -> None:
     if text.startswith(('"', "'")):
         raise InvalidConfig(f"The quotes would be part of the value of {key!r}. Remove them.")
-    if key in THROTTLES:
+    if key in RUNNING_ONLY:
         raise InvalidConfig(f"{key} can only be set on a running broker, as with kafka-configs.sh.")
     if key in BROKER_SETTINGS:
         BROKER_SETTINGS[key].parse(text)

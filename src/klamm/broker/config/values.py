@@ -50,6 +50,10 @@ def one_of(*choices: str) -> Kind:
     return Kind(ConfigType.STRING, f"one of {', '.join(choices)}", lambda t: t if t in choices else None)
 
 
+def matching(expected: str, pattern: str) -> Kind:
+    return Kind(ConfigType.STRING, expected, lambda t: t if re.fullmatch(pattern, t) else None)
+
+
 def list_of(expected: str, pattern: str) -> Kind:
     """A comma-separated list. The pattern is for the whole of it, without blanks and repetitions."""
 

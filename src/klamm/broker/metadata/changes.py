@@ -9,7 +9,16 @@ from typing import Final, assert_never
 
 from msgspec.structs import replace
 
-from klamm.broker.metadata.image import Image, PartitionState, Registration, Stored, Topic
+from klamm.broker.metadata.image import (
+    Acl,
+    Image,
+    PartitionState,
+    Quota,
+    Registration,
+    ScramCredential,
+    Stored,
+    Topic,
+)
 
 REMEMBERED_DELETIONS: Final = 1000
 
@@ -65,6 +74,22 @@ class ProducerIdsClaimed(Stored, frozen=True, tag=10):
     next_producer_id: int
 
 
+class AclsChanged(Stored, frozen=True, tag=11):
+    added: tuple[Acl, ...]
+    removed: tuple[Acl, ...]
+
+
+class ScramCredentialsSet(Stored, frozen=True, tag=12):
+    user: str
+    # All that the user has. With none, the user is gone.
+    credentials: dict[str, ScramCredential]
+
+
+class QuotaSet(Stored, frozen=True, tag=13):
+    # With no values, it is gone.
+    quota: Quota
+
+
 Change = (
     ClusterCreated
     | BrokerChanged
@@ -77,6 +102,9 @@ Change = (
     | PartitionsAdded
     | PartitionChanged
     | ProducerIdsClaimed
+    | AclsChanged
+    | ScramCredentialsSet
+    | QuotaSet
 )
 
 
@@ -122,6 +150,16 @@ def _apply_one(image: Image, change: Change) -> Image:
             return _with_partitions(image, {topic_id: {index: state}})
         case ProducerIdsClaimed(next_producer_id):
             return replace(image, next_producer_id=next_producer_id)
+        case AclsChanged(added, removed):
+            gone = set(removed)
+            kept = (acl for acl in (*image.acls, *added) if acl not in gone)
+            return replace(image, acls=tuple(dict.fromkeys(kept)))
+        case ScramCredentialsSet(user, credentials):
+            users = image.scram_credentials | {user: credentials}
+            return replace(image, scram_credentials={name: each for name, each in users.items() if each})
+        case QuotaSet(quota):
+            others = tuple(each for each in image.quotas if each.entity != quota.entity)
+            return replace(image, quotas=(*others, quota) if quota.values else others)
     assert_never(change)
 
 

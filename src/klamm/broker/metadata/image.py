@@ -16,6 +16,7 @@ TRANSACTIONS_TOPIC: Final = "__transaction_state"
 INTERNAL_TOPICS: Final = (OFFSETS_TOPIC, TRANSACTIONS_TOPIC, "__share_group_state")
 # The name under which settings for all brokers are kept, as in DescribeConfigs.
 ALL_BROKERS: Final = ""
+DEFAULT_ENTITY: Final = "<default>"
 # Room for any legal name.
 MAX_QUOTED_CHARACTERS: Final = 256
 
@@ -29,6 +30,11 @@ class Stored(Struct, frozen=True, array_like=True, omit_defaults=True):
     pass
 
 
+class Endpoint(Stored, frozen=True):
+    host: str
+    port: int
+
+
 class Registration(Stored, frozen=True):
     """One run of a broker."""
 
@@ -36,6 +42,7 @@ class Registration(Stored, frozen=True):
     # The position of the entry that registered it.
     epoch: int
     directory_id: str
+    # Where other brokers reach it.
     host: str
     port: int
     rack: str | None = None
@@ -44,10 +51,16 @@ class Registration(Stored, frozen=True):
     stopping: bool = False
     # Set while it is being struck from the replicas known to be complete, after it lost unsynced writes.
     lost_data: bool = False
+    # Where clients reach it, by the name of the listener.
+    endpoints: dict[str, Endpoint] = {}
 
     @property
     def is_active(self) -> bool:
         return not (self.fenced or self.stopping)
+
+    def endpoint(self, listener: str) -> Endpoint | None:
+        """A client is only ever sent to listeners of the name that it came in by."""
+        return self.endpoints.get(listener) if self.endpoints else Endpoint(self.host, self.port)
 
 
 class LogEnd(Stored, frozen=True, order=True):
@@ -94,6 +107,43 @@ class Topic(Stored, frozen=True):
         return self.partitions[index]
 
 
+class Acl(Stored, frozen=True, order=True):
+    """The numbers are those of Kafka's protocol."""
+
+    resource_type: int
+    resource_name: str
+    pattern_type: int
+    principal: str
+    host: str
+    operation: int
+    permission_type: int
+
+
+class ScramCredential(Stored, frozen=True):
+    """What RFC 5802 has a server keep. It cannot be used to log in, but passwords can be tried on it."""
+
+    salt: bytes
+    stored_key: bytes
+    server_key: bytes
+    iterations: int
+
+    def __repr__(self) -> str:
+        return f"ScramCredential(iterations={self.iterations})"
+
+
+class QuotaEntity(Stored, frozen=True, order=True):
+    """Whom a quota is for. Each part is a name behind "=", DEFAULT_ENTITY, or empty if it is left out."""
+
+    user: str = ""
+    client_id: str = ""
+
+
+class Quota(Stored, frozen=True):
+    entity: QuotaEntity
+    # By Kafka's names, such as "producer_byte_rate".
+    values: dict[str, float]
+
+
 class Image(Stored, frozen=True):
     position: int = 0
     cluster_id: str = ""
@@ -107,6 +157,10 @@ class Image(Stored, frozen=True):
     next_producer_id: int = 0
     controller_id: int = -1
     controller_epoch: int = 0
+    acls: tuple[Acl, ...] = ()
+    # By user, and then by mechanism, such as "SCRAM-SHA-256".
+    scram_credentials: dict[str, dict[str, ScramCredential]] = {}
+    quotas: tuple[Quota, ...] = ()
 
     def topic(self, name: str) -> Topic:
         topic = self.topics.get(name)

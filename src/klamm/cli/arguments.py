@@ -1,0 +1,30 @@
+"""What commands have in common: how they are declared, and the options that most of them take."""
+
+from typing import Annotated, TypeAlias
+
+from typer import Option, Typer
+
+Bootstrap: TypeAlias = Annotated[
+    str | None,
+    Option(
+        "-b",
+        "--bootstrap-server",
+        envvar="KLAMM_BOOTSTRAP_SERVERS",
+        metavar="HOST:PORT",
+        help="Brokers to ask first, separated by commas. Default: 127.0.0.1:9092",
+    ),
+]
+CommandConfig: TypeAlias = Annotated[
+    str | None, Option("--command-config", metavar="FILE", help="A Kafka client properties file.")
+]
+AsJson: TypeAlias = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Yes: TypeAlias = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
+
+
+def new_app(help: str | None = None) -> Typer:
+    """With `help` it is a group of commands, and without it the one command that is added to it."""
+    app = Typer(help=help, no_args_is_help=help is not None, add_completion=False, rich_markup_mode=None)
+    if help is not None:
+        # Without a callback, a group of one command would be taken for that command.
+        app.callback()(lambda: None)
+    return app
