@@ -2,7 +2,9 @@
 
 from typing import Annotated, TypeAlias
 
-from typer import Option, Typer
+from typer import Argument, Option, Typer
+
+from klamm.cli.completion import group_names, topic_names
 
 Bootstrap: TypeAlias = Annotated[
     str | None,
@@ -19,6 +21,10 @@ CommandConfig: TypeAlias = Annotated[
 ]
 AsJson: TypeAlias = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Yes: TypeAlias = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
+DryRun: TypeAlias = Annotated[bool, Option("--dry-run", help="Show what would change, and stop.")]
+# To be completed, these need the command's other parameters to be named `bootstrap` and `command_config`.
+TopicName: TypeAlias = Annotated[str, Argument(metavar="TOPIC", autocompletion=topic_names)]
+GroupName: TypeAlias = Annotated[str, Argument(metavar="GROUP", autocompletion=group_names)]
 
 
 def new_app(help: str | None = None) -> Typer:

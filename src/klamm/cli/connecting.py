@@ -1,51 +1,120 @@
 """Opens clients from `--bootstrap-server` and `--command-config`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, Final
-
-import javaproperties
+from typing import TYPE_CHECKING, Any, Final, NoReturn, TypeVar
 
 import klamm
-from klamm.cli.status import WRONG_USAGE, fail
+from klamm.cli.status import fail
+from klamm.errors import ConfigError, KlammError, TimedOut, UnknownTopicOrPartition
+
+if TYPE_CHECKING:
+    from klamm.cli.properties import ClientProperties, Kind
+
+ClientT = TypeVar("ClientT")
 
 DEFAULT_SERVERS: Final = "127.0.0.1:9092"
 # The clients' own patience suits a program. A person wants to hear of a wrong address at once.
-CONNECT_SECONDS: Final = 4
+CONNECT_SECONDS: Final = 5
+# Below CONNECT_SECONDS, so that one silent address leaves time for the next.
+CONNECTION_SETUP_MS: Final = 3000
 CALL_MS: Final = 20_000
 
 
 class Target:
-    """The cluster that a command works on."""
+    """The cluster that a command works on. Each way to open a client fails soon if no broker answers."""
 
     def __init__(self, bootstrap: str | None, command_config: str | None) -> None:
-        self._config = {} if command_config is None else _read(command_config)
-        self.servers = bootstrap or self._config.get("bootstrap.servers") or DEFAULT_SERVERS
-        self._config["bootstrap.servers"] = self.servers
+        from klamm.client.options import parse_servers
+
+        self._file: ClientProperties | None = None
+        if command_config is not None:
+            from klamm.cli import properties
+
+            self._file = properties.ClientProperties(command_config)
+        if bootstrap:
+            # Here, so that the file is not blamed for it.
+            parse_servers(bootstrap)
+        in_file = self._file and self._file.values.get("bootstrap.servers")
+        self.servers = bootstrap or in_file or DEFAULT_SERVERS
+        self._has_answered = False
+
+    @property
+    def flags(self) -> list[str]:
+        """What another `klamm` command needs to reach the same cluster."""
+        file = [] if self._file is None else ["--command-config", self._file.file]
+        return ["-b", self.servers, *file]
 
     @contextmanager
-    def admin(self) -> Iterator["klamm.Admin"]:
+    def admin(self, connect_seconds: float = CONNECT_SECONDS) -> Iterator["klamm.Admin"]:
         """Yields once a broker has answered."""
-        with klamm.Admin.from_config(self._config_for("admin", default_api_timeout_ms=CALL_MS)) as admin:
-            admin.describe_cluster(timeout=CONNECT_SECONDS)
+        defaults = {
+            "default_api_timeout_ms": CALL_MS,
+            "socket_connection_setup_timeout_ms": CONNECTION_SETUP_MS,
+        }
+        with self._open(klamm.Admin.from_config, self._config_for("admin", **defaults)) as admin:
+            try:
+                admin.describe_cluster(timeout=connect_seconds)
+            except TimedOut as error:
+                cause = error.__cause__ or f"Nothing came from {self.servers} in {connect_seconds:g} s."
+                raise TimedOut(
+                    f"No broker answers. {cause} Name one with -b HOST:PORT, or start one with `klamm serve`."
+                ) from None
+            self._has_answered = True
             yield admin
 
     def producer(self, **defaults: Any) -> "klamm.Producer[Any, Any]":
         """The file wins over these options."""
-        return klamm.Producer.from_config(self._config_for("producer", **defaults))
+        self._reach()
+        return self._open(klamm.Producer.from_config, self._config_for("producer", **defaults))
 
     def consumer(self, **defaults: Any) -> "klamm.Consumer[Any, Any]":
-        return klamm.Consumer.from_config(self._config_for("consumer", **defaults))
+        self._reach()
+        return self._open(klamm.Consumer.from_config, self._config_for("consumer", **defaults))
 
-    def _config_for(self, kind: str, **defaults: Any) -> dict[str, Any]:
-        return {name.replace("_", "."): value for name, value in defaults.items()} | self._config
+    def onlooker(self) -> "klamm.Consumer[Any, Any]":
+        """A consumer that only looks: it takes no more from the file than how to connect, and so has no group."""
+        shared = self._config_for("admin").keys()
+        config = {key: value for key, value in self._config_for("consumer").items() if key in shared}
+        looking = {
+            "auto.offset.reset": "earliest",
+            "allow.auto.create.topics": False,
+            "fetch.max.wait.ms": 50,
+        }
+        return self._open(klamm.Consumer.from_config, config | looking)
+
+    def _reach(self) -> None:
+        if not self._has_answered:
+            with self.admin():
+                pass
+
+    def _config_for(self, kind: "Kind", **defaults: Any) -> dict[str, Any]:
+        config = {name.replace("_", "."): value for name, value in defaults.items()}
+        from_file = {} if self._file is None else self._file.meant_for(kind)
+        return config | from_file | {"bootstrap.servers": self.servers}
+
+    def _open(self, from_config: Callable[[dict[str, Any]], ClientT], config: dict[str, Any]) -> ClientT:
+        try:
+            return from_config(config)
+        except ConfigError as error:
+            if self._file is None:
+                raise
+            self._file.refuse(error)
 
 
-def _read(file: str) -> dict[str, str]:
+def find_topic(admin: "klamm.Admin", name: str) -> "klamm.TopicDescription":
+    """Ends the command if there is no such topic."""
     try:
-        return javaproperties.loads(Path(file).read_text(encoding="utf-8-sig", errors="surrogateescape"))
-    except OSError as error:
-        fail(f"Cannot read the config file {file!r}: {error.strerror}.", WRONG_USAGE)
-    except javaproperties.InvalidUEscapeError as error:
-        fail(f"In {file!r}: {error.escape!r} is no escape. Write a backslash twice.", WRONG_USAGE)
+        return admin.describe_topic(name)
+    except UnknownTopicOrPartition:
+        fail_missing("topic", name, lambda: admin.list_topics(include_internal=True, timeout=CONNECT_SECONDS))
+
+
+def fail_missing(what: str, name: str, existing: Callable[[], Iterable[str]]) -> NoReturn:
+    import difflib
+
+    try:
+        nearest = difflib.get_close_matches(name, list(existing()), n=1)
+    except KlammError:
+        nearest = []
+    fail(f"There is no {what} {name!r}." + "".join(f" Did you mean {match!r}?" for match in nearest))

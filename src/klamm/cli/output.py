@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from klamm.cli.status import WRONG_USAGE, fail
@@ -24,9 +24,18 @@ def print_json(result: object) -> None:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Never wraps or cuts, so that a row stays one line for grep and awk."""
+    _print_columns([[title.upper() for title in header], *rows])
+
+
+def print_fields(fields: Mapping[str, object]) -> None:
+    """One thing's properties, a line each."""
+    _print_columns([(name.upper(), value) for name, value in fields.items()])
+
+
+def _print_columns(rows: Iterable[Sequence[object]]) -> None:
     from rich.cells import cell_len
 
-    lines = [[title.upper() for title in header], *([_cell(value) for value in row] for row in rows)]
+    lines = [[_cell(value) for value in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
@@ -43,6 +52,8 @@ def confirm(question: str, yes: bool) -> None:
     """Returns only if the user agrees."""
     if yes:
         return
+    # What the question is about must be seen first, also through a pager or `tee`.
+    sys.stdout.flush()
     if not sys.stdin.isatty():
         fail(f"{question} There is no terminal to ask on, so nothing was changed. Pass --yes.", WRONG_USAGE)
     print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
