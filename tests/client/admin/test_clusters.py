@@ -158,7 +158,7 @@ def test_arguments_that_would_do_something_else_are_refused(admin):
         (TypeError, lambda: admin.describe_topics("orders")),
         (TypeError, lambda: admin.list_offsets(first)),
         (ValueError, lambda: admin.list_offsets([first], "newest")),
-        (ValueError, lambda: admin.offsets_for_time([first], -1)),
+        (ValueError, lambda: admin.offsets_for_times([first], -1)),
         (ValueError, lambda: admin.delete_records({first: -1})),
         (ValueError, lambda: admin.alter_group_offsets("billing", {first: -1})),
         (ValueError, lambda: admin.list_topics(timeout=-1)),

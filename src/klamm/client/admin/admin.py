@@ -97,7 +97,7 @@ class Admin:
     alter_broker_config = _blocking(AsyncAdmin.alter_broker_config)
 
     list_offsets = _blocking(AsyncAdmin.list_offsets)
-    offsets_for_time = _blocking(AsyncAdmin.offsets_for_time)
+    offsets_for_times = _blocking(AsyncAdmin.offsets_for_times)
     delete_records = _blocking(AsyncAdmin.delete_records)
 
     list_groups = _blocking(AsyncAdmin.list_groups)

@@ -31,7 +31,7 @@ class RecordCalls(AdminCore):
         """
         if at not in _POSITIONS:
             raise ValueError(
-                f"at must be 'earliest' or 'latest', not {at!r}. For a time, use offsets_for_time."
+                f"at must be 'earliest' or 'latest', not {at!r}. For a time, use offsets_for_times."
             )
         outcomes = Outcomes[TopicPartition, int](topic_partitions(partitions))
         await self._list_offsets(
@@ -39,7 +39,7 @@ class RecordCalls(AdminCore):
         )
         return outcomes.all()
 
-    async def offsets_for_time(
+    async def offsets_for_times(
         self,
         partitions: Iterable[TopicPartition],
         timestamp_ms: int | Literal["max"],
