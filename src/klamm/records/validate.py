@@ -10,6 +10,7 @@ from librt.strings import read_i32_be
 from mypy_extensions import i64
 
 from klamm.errors import CorruptMessage, InvalidRecord, InvalidTimestamp, MessageTooLarge
+from klamm.records.allowance import Allowance
 from klamm.records.build import renumber
 from klamm.records.compression import compress, java_can_read
 from klamm.records.header import (
@@ -106,7 +107,14 @@ def read_sole_header(data: bytes, start: int, end: int) -> BatchHeader:
     return read_header(data, start)
 
 
-def validate_batch(header: BatchHeader, data: bytes, at: int, rules: BatchRules, now_ms: int) -> ValidBatch:
+def validate_batch(
+    header: BatchHeader,
+    data: bytes,
+    at: int,
+    rules: BatchRules,
+    now_ms: int,
+    allowance: Allowance | None = None,
+) -> ValidBatch:
     """Check the batch at `data[at]`, whose header `read_sole_header` gave."""
     if header.base_offset != 0:
         raise InvalidRecord(f"A producer's batch starts at offset 0, not {header.base_offset}.")
@@ -115,7 +123,10 @@ def validate_batch(header: BatchHeader, data: bytes, at: int, rules: BatchRules,
         raise CorruptMessage("The batch does not match its checksum: it was damaged on its way here.")
     _check_header(header, rules)
 
-    cursor = open_records(header, data, at, rules.max_decompressed_bytes)
+    if allowance is not None and header.codec:
+        cursor = allowance.expand(header, data, at, rules.max_decompressed_bytes)
+    else:
+        cursor = open_records(header, data, at, rules.max_decompressed_bytes)
     survey = _Survey(cursor, header.record_count)
     if header.codec and int(survey.largest) > rules.max_decompressed_record_bytes:
         raise InvalidRecord(
