@@ -11,7 +11,6 @@ from klamm.client.options import ClientOptions, parse_servers, resolve
 from klamm.client.retry import deadline_in
 from klamm.client.types import TopicPartition
 from klamm.net.channel import Channel
-from klamm.protocol.frames import exchange_for
 from klamm.protocol.messages import api_versions, metadata
 from klamm.protocol.schema import NO_UUID
 from klamm.testing import Cluster
@@ -68,16 +67,13 @@ def with_brokers(servers, use):
 
 @pytest.mark.parametrize("name", ["broker", "kafka"])
 def test_a_broker_that_lacks_our_version_of_api_versions_is_asked_again(request, monkeypatch, name):
-    write = Channel.post
+    write = Channel._frame
 
     def ask_in_a_future_version(channel, api, version, message):
+        chunks = write(channel, api, version, message)
         if version == 3 and api is api_versions.API:
-            channel._correlation_id += 1
-            frame = bytearray(exchange_for(api, 3).write_request(message, channel._correlation_id, "")[0])
-            frame[6:8] = (99).to_bytes(2)
-            channel._connection.send([bytes(frame)])
-        else:
-            write(channel, api, version, message)
+            chunks[0] = bytes(chunks[0][:6]) + (99).to_bytes(2) + chunks[0][8:]
+        return chunks
 
     async def use(brokers):
         link = await brokers.link(ANY)
@@ -85,7 +81,7 @@ def test_a_broker_that_lacks_our_version_of_api_versions_is_asked_again(request,
             link.version(metadata.API, min_version=99)
         return link.features, link.version(metadata.API, max_version=5)
 
-    monkeypatch.setattr(Channel, "post", ask_in_a_future_version)
+    monkeypatch.setattr(Channel, "_frame", ask_in_a_future_version)
     assert with_brokers(request.getfixturevalue(name).bootstrap_servers, use) == ({}, 5)
 
 

@@ -1,4 +1,4 @@
-"""Certificates, users and broker settings for the tests of security. The settings suit Klamm and Kafka alike."""
+"""Certificates, users and broker settings for the tests of security, on Klamm and Kafka alike."""
 
 from datetime import UTC, datetime, timedelta
 from pathlib import Path

@@ -19,3 +19,5 @@ from klamm.errors._consumer import CommitFailed as CommitFailed
 from klamm.errors._consumer import DeserializationError as DeserializationError
 from klamm.errors._consumer import LogTruncated as LogTruncated
 from klamm.errors._consumer import NoOffsetForPartition as NoOffsetForPartition
+from klamm.errors._security import SslAuthenticationFailed as SslAuthenticationFailed
+from klamm.errors._security import WrongSecurityProtocol as WrongSecurityProtocol
