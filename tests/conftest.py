@@ -9,6 +9,7 @@ import hypothesis
 import pytest
 
 from tests.support.kafka import KafkaServer
+from tests.support.secured import certificates, secured_kafka, secured_klamm  # noqa: F401
 from tests.support.server import KlammServer
 
 hypothesis.settings.register_profile(
