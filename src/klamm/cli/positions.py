@@ -61,5 +61,5 @@ def resolve_position(
     if isinstance(position, AtOffset):
         starts = admin.list_offsets(partitions, "earliest")
         return {each: max(min(position.offset, ends[each]), starts[each]) for each in partitions}
-    found = admin.offsets_for_time(partitions, position.timestamp_ms, isolation_level=isolation_level)
+    found = admin.offsets_for_times(partitions, position.timestamp_ms, isolation_level=isolation_level)
     return {each: ends[each] if first is None else first.offset for each, first in found.items()}
