@@ -11,6 +11,7 @@ from typing import Any, Final
 
 from klamm import errors
 from klamm.broker.api.context import Call, Services
+from klamm.broker.api.refusals import refusal
 from klamm.broker.api.routes import ROUTES, Route
 from klamm.errors import FetchSessionIdNotFound, InvalidFetchSessionEpoch, KafkaError, ProtocolError
 from klamm.protocol.messages.describe_log_dirs import DescribeLogDirsRequest, DescribeLogDirsResult
@@ -18,7 +19,6 @@ from klamm.protocol.messages.fetch import FetchRequest, FetchResponse
 from klamm.protocol.messages.metadata import MetadataRequest
 from klamm.protocol.messages.produce import ProduceRequest
 from klamm.protocol.schema import Message
-from klamm.testing.refusals import refusal
 
 # The client ids under which brokers call each other.
 _BROKERS: Final = ("klamm-replica-", "klamm-transactions-")

@@ -47,6 +47,8 @@ PLAUSIBLE = {
         "protocol_name": ["u"],
         "assignor": [None, "range", "uniform"],
         "regex": [None, ".*"],
+        "entity_type": ["user", "client-id"],
+        "principal": ["User:a"],
         "value": SETTINGS,
         "": ["u", "u", "v"],
     },
@@ -56,6 +58,10 @@ PLAUSIBLE = {
         "count": [3],
         "acks": [-1, 1],
         "resource_type": [2],
+        "pattern_type": [3, 4],
+        "permission_type": [2, 3],
+        "mechanism": [1, 2],
+        "iterations": [4096],
         "replica_id": [-1],
         "leader_epoch": [-1],
         "bytes": [1, 10_000],
@@ -98,10 +104,12 @@ class Inventor:
             return self.struct(field.struct)
         if field.type_name == "bool":
             return self._random.random() < 0.4
+        if field.type_name == "float64":
+            return choice([1e6, 1e6, 0.5, 0.0, -1.0, float("inf"), float("nan")])
         if field.type_name == "uuid":
             return choice([bytes(16), b"?" * 16, *self._scene.image.topic_names])
         if field.type_name == "bytes":
-            return choice([b"", bytes(10), bytes(14), self._random.randbytes(20)])
+            return choice([b"", bytes(10), bytes(14), bytes(32), self._random.randbytes(20)])
         if field.type_name == "records":
             return Span(self._batch())
         if field.name == "name" and "Config" in kind.__name__:

@@ -16,6 +16,7 @@ _ERROR_CODES: Final = ("error_code", "partition_error_code")
 _NAMES: Final = (
     *("name", "topic", "topic_id", "index", "partition", "partition_index"),
     *("group_id", "transactional_id", "producer_id", "resource_type", "resource_name"),
+    *("entity_type", "entity_name"),
 )
 _TOPICS: Final = {"topics": "topics", "partitions": "partitions"}
 _INDEXES: Final = {"topics": "topics", "partitions": "partition_indexes"}
@@ -52,6 +53,11 @@ _MIRRORS: Final[dict[str, Mapping[str, str]]] = {
     "DescribeGroups": {"groups": "groups"},
     "ConsumerGroupDescribe": {"groups": "group_ids"},
     "DeleteGroups": {"results": "groups_names"},
+    "CreateAcls": {"results": "creations"},
+    "DeleteAcls": {"filter_results": "filters"},
+    "AlterClientQuotas": {"entries": "entries", "entity": "entity"},
+    "DescribeUserScramCredentials": {"results": "users"},
+    "AlterUserScramCredentials": {"results": "deletions upsertions", "user": "name"},
 }
 # These would read as real values at their default of 0.
 _UNKNOWN: Final = ("base_offset", "log_start_offset", "high_watermark", "low_watermark", "committed_offset")

@@ -1,0 +1,51 @@
+"""Decisions on the SCRAM credentials of users. A password never reaches a broker, only its salted hash."""
+
+import hashlib
+import hmac
+from typing import Final, NamedTuple
+
+from klamm.broker.metadata.changes import ScramCredentialsSet
+from klamm.broker.metadata.image import Image, ScramCredential, quoted
+from klamm.errors import ResourceNotFound, UnacceptableCredential, UnsupportedSaslMechanism
+
+ITERATIONS: Final = range(4096, 16384 + 1)
+
+
+class Mechanism(NamedTuple):
+    name: str
+    digest: str
+
+
+# By their numbers in Kafka's protocol.
+MECHANISMS: Final = {1: Mechanism("SCRAM-SHA-256", "sha256"), 2: Mechanism("SCRAM-SHA-512", "sha512")}
+
+
+def set_credential(
+    image: Image, user: str, number: int, *, salt: bytes, salted_password: bytes, iterations: int
+) -> list[ScramCredentialsSet]:
+    name, digest = _mechanism(user, number)
+    if iterations not in ITERATIONS:
+        raise UnacceptableCredential(f"Use {ITERATIONS[0]} to {ITERATIONS[-1]} iterations, not {iterations}.")
+    size = hashlib.new(digest).digest_size
+    if not salt or len(salted_password) != size:
+        raise UnacceptableCredential(f"{name} needs a salt, and a salted password of {size} bytes.")
+    stored_key = hashlib.new(digest, hmac.digest(salted_password, b"Client Key", digest)).digest()
+    server_key = hmac.digest(salted_password, b"Server Key", digest)
+    credential = ScramCredential(salt, stored_key, server_key, iterations)
+    return [ScramCredentialsSet(user, image.scram_credentials.get(user, {}) | {name: credential})]
+
+
+def delete_credential(image: Image, user: str, number: int) -> list[ScramCredentialsSet]:
+    name, _ = _mechanism(user, number)
+    credentials = dict(image.scram_credentials.get(user, {}))
+    if credentials.pop(name, None) is None:
+        raise ResourceNotFound(f"User {quoted(user)} has no credential for {name}.")
+    return [ScramCredentialsSet(user, credentials)]
+
+
+def _mechanism(user: str, number: int) -> Mechanism:
+    if not user:
+        raise UnacceptableCredential("The user's name is empty.")
+    if number not in MECHANISMS:
+        raise UnsupportedSaslMechanism(f"Use SCRAM-SHA-256 (1) or SCRAM-SHA-512 (2), not mechanism {number}.")
+    return MECHANISMS[number]
