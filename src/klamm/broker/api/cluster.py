@@ -5,12 +5,13 @@ from typing import Final
 from klamm.broker.api.authorized_operations import CLUSTER_OPERATIONS, NOT_REQUESTED, TOPIC_OPERATIONS
 from klamm.broker.api.auto_create import create_missing
 from klamm.broker.api.context import Call, Services
-from klamm.broker.metadata.image import INTERNAL_TOPICS, NO_LEADER, Image, Registration, Topic
+from klamm.broker.metadata.image import INTERNAL_TOPICS, NO_LEADER, Endpoint, Image, Topic
 from klamm.broker.metadata.topics import is_legal_name
 from klamm.errors import (
     InvalidRequest,
     InvalidTopic,
     LeaderNotAvailable,
+    ListenerNotFound,
     MismatchedEndpointType,
     ReplicaNotAvailable,
     UnknownTopicId,
@@ -40,8 +41,10 @@ from klamm.protocol.schema import NO_UUID
 
 BROKER_ENDPOINT: Final = 1
 CONTROLLER_ENDPOINT: Final = 2
+LISTENER_NOT_FOUND_SINCE: Final = 6
 
-_Visible = dict[int, Registration]
+# The brokers that a client can use, and where it reaches them.
+_Visible = dict[int, Endpoint]
 
 
 async def handle_metadata(broker: Services, request: MetadataRequest, call: Call) -> MetadataResponse:
@@ -58,7 +61,7 @@ async def handle_metadata(broker: Services, request: MetadataRequest, call: Call
     elif request.topics is None or (call.version == 0 and not asked):
         names = dict.fromkeys(image.topics)
 
-    visible = _visible_brokers(image)
+    visible = _visible_brokers(image, call.listener)
     if len(visible) > 1 and broker.replicas.is_cut_off():
         # Clients keep asking the broker that they are connected to, for as long as it lists itself.
         visible.pop(broker.config.node_id, None)
@@ -69,7 +72,7 @@ async def handle_metadata(broker: Services, request: MetadataRequest, call: Call
         if topic := image.topics.get(name):
             entry.topic_id = topic.id
             indexes = range(len(topic.partitions))
-            entry.partitions = [_metadata_partition(broker, visible, topic, i, call.version) for i in indexes]
+            entry.partitions = [_metadata_partition(broker, visible, topic, i, call) for i in indexes]
         else:
             entry.error_code = _absence(name)
         topics.append(entry)
@@ -80,7 +83,9 @@ async def handle_metadata(broker: Services, request: MetadataRequest, call: Call
             # They are still reported as unknown, as Kafka does, and are there when the client asks again.
             await create_missing(broker, missing)
     return MetadataResponse(
-        brokers=[MetadataResponseBroker(b.node_id, b.host, b.port, b.rack) for b in visible.values()],
+        brokers=[
+            MetadataResponseBroker(n, at.host, at.port, image.brokers[n].rack) for n, at in visible.items()
+        ],
         cluster_id=image.cluster_id,
         controller_id=_controller(image, visible),
         topics=topics,
@@ -89,19 +94,22 @@ async def handle_metadata(broker: Services, request: MetadataRequest, call: Call
 
 
 def _metadata_partition(
-    broker: Services, visible: _Visible, topic: Topic, index: int, version: int
+    broker: Services, visible: _Visible, topic: Topic, index: int, call: Call
 ) -> MetadataResponsePartition:
     state = topic.partitions[index]
     leader = _leader(broker, visible, topic, index)
     replicas, isr = list(state.replicas), list(state.isr)
     offline = [node for node in replicas if node not in visible]
     error_code = 0
-    if version == 0 and offline:
+    if call.version == 0 and offline:
         # The first clients failed on a replica that was not among the brokers.
         replicas, isr = [n for n in replicas if n in visible], [n for n in isr if n in visible]
         error_code = ReplicaNotAvailable.code
     if leader == NO_LEADER:
-        error_code = LeaderNotAvailable.code
+        elected = broker.metadata.image.brokers.get(state.leader)
+        lacks_listener = elected is not None and elected.endpoint(call.listener) is None
+        is_understood = call.version >= LISTENER_NOT_FOUND_SINCE
+        error_code = ListenerNotFound.code if lacks_listener and is_understood else LeaderNotAvailable.code
     return MetadataResponsePartition(error_code, index, leader, state.leader_epoch, replicas, isr, offline)
 
 
@@ -115,12 +123,16 @@ def handle_describe_cluster(
             error_message="Klamm has only broker endpoints. Connect with bootstrap.servers.",
         )
     image = broker.metadata.image
-    visible = _visible_brokers(image)
-    listed = image.brokers if request.include_fenced_brokers else visible
+    visible = _visible_brokers(image, call.listener)
+    listed = [
+        DescribeClusterBroker(each.node_id, at.host, at.port, each.rack, each.fenced)
+        for each in image.brokers.values()
+        if (at := each.endpoint(call.listener)) and (request.include_fenced_brokers or not each.fenced)
+    ]
     return DescribeClusterResponse(
         cluster_id=image.cluster_id,
         controller_id=_controller(image, visible),
-        brokers=[DescribeClusterBroker(b.node_id, b.host, b.port, b.rack, b.fenced) for b in listed.values()],
+        brokers=listed,
         cluster_authorized_operations=_cluster_operations(request.include_cluster_authorized_operations),
     )
 
@@ -136,7 +148,7 @@ def handle_describe_topic_partitions(
         return DescribeTopicPartitionsResponse(topics=refused)
 
     response = DescribeTopicPartitionsResponse()
-    visible = _visible_brokers(image)
+    visible = _visible_brokers(image, call.listener)
     room = max(1, min(request.response_partition_limit, broker.config.max_request_partition_size_limit))
     for name in sorted({name for name in asked or image.topics if name >= cursor.topic_name}):
         if room == 0:
@@ -176,8 +188,8 @@ def _described_partition(
     )
 
 
-def _visible_brokers(image: Image) -> _Visible:
-    return {node: registration for node, registration in image.brokers.items() if not registration.fenced}
+def _visible_brokers(image: Image, listener: str) -> _Visible:
+    return {n: at for n, each in image.brokers.items() if not each.fenced and (at := each.endpoint(listener))}
 
 
 def _leader(broker: Services, visible: _Visible, topic: Topic, index: int) -> int:

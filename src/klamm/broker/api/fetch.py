@@ -41,7 +41,7 @@ def handle_fetch(
 
     def respond(results: list[Fetched]) -> None:
         if not answer.cancelled():
-            answer.set_result(_response(broker, request, call.version, session.id, results))
+            answer.set_result(_response(broker, request, call, session.id, results))
 
     def clean_up(_: object = None) -> None:
         fetch.cancel()
@@ -94,7 +94,7 @@ def _session(sessions: FetchSessions, request: FetchRequest, version: int, now: 
 
 
 def _response(
-    broker: Services, request: FetchRequest, version: int, session_id: int, results: list[Fetched]
+    broker: Services, request: FetchRequest, call: Call, session_id: int, results: list[Fetched]
 ) -> FetchResponse:
     response = FetchResponse(session_id=session_id)
     topic: str | bytes | None = None
@@ -126,20 +126,19 @@ def _response(
         if result.snapshot is not None:
             data.snapshot_id = SnapshotId(*result.snapshot)
         if result.error_code:
-            _explain(broker, version, response, entry.topic, data)
+            _explain(broker, call, response, entry.topic, data)
         partitions.append(data)
     return response
 
 
 def _explain(
-    broker: Services, version: int, response: FetchResponse, topic: str | bytes, data: PartitionData
+    broker: Services, call: Call, response: FetchResponse, topic: str | bytes, data: PartitionData
 ) -> None:
-    data.error_code = storage_error_code(data.error_code, version >= STORAGE_ERROR_SINCE)
-    if version >= HINTS_SINCE and data.error_code in (NotLeaderOrFollower.code, FencedLeaderEpoch.code):
-        hint = leader_hint(broker, topic, data.partition_index)
+    data.error_code = storage_error_code(data.error_code, call.version >= STORAGE_ERROR_SINCE)
+    if call.version >= HINTS_SINCE and data.error_code in (NotLeaderOrFollower.code, FencedLeaderEpoch.code):
+        hint = leader_hint(broker, topic, data.partition_index, call.listener)
         if hint is not None:
-            leader, epoch = hint
-            data.current_leader = LeaderIdAndEpoch(leader.node_id, epoch)
-            endpoint = NodeEndpoint(leader.node_id, leader.host, leader.port, leader.rack)
+            data.current_leader = LeaderIdAndEpoch(hint.node_id, hint.leader_epoch)
+            endpoint = NodeEndpoint(hint.node_id, hint.host, hint.port, hint.rack)
             if endpoint not in response.node_endpoints:
                 response.node_endpoints.append(endpoint)

@@ -29,7 +29,7 @@ async def handle_find_coordinator(
     except KafkaError as error:
         found = [_refusal(key, error) for key in keys]
     else:
-        found = [_find(broker, topic, key) for key in keys]
+        found = [_find(broker, topic, key, call.listener) for key in keys]
     if call.version >= 4:
         return FindCoordinatorResponse(coordinators=found)
     [only] = found
@@ -52,12 +52,15 @@ async def _coordinators_topic(broker: Services, key_type: int) -> Topic:
         raise CoordinatorNotAvailable(f"Cannot create {name}: {error.message}") from None
 
 
-def _find(broker: Services, topic: Topic, key: str) -> Coordinator:
+def _find(broker: Services, topic: Topic, key: str, listener: str) -> Coordinator:
     index = partition_for(key, len(topic.partitions))
     leader = broker.metadata.image.brokers.get(broker.replicas.leader_for_clients(topic, index))
     if leader is None or leader.fenced:
         return _refusal(key, CoordinatorNotAvailable(f"{topic.name}-{index} has no leader. Try again."))
-    return Coordinator(key, leader.node_id, leader.host, leader.port)
+    endpoint = leader.endpoint(listener)
+    if endpoint is None:
+        return _refusal(key, CoordinatorNotAvailable(f"Broker {leader.node_id} has no listener {listener}."))
+    return Coordinator(key, leader.node_id, endpoint.host, endpoint.port)
 
 
 def _refusal(key: str, error: KafkaError) -> Coordinator:

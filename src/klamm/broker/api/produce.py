@@ -45,26 +45,26 @@ def handle_produce(
     broker: Services, request: ProduceRequest, call: Call
 ) -> ProduceResponse | Awaitable[ProduceResponse] | None:
     if request.transactional_id is None:
-        return _produce(broker, request, call.version, None)
+        return _produce(broker, request, call, None)
     admission = Admission(broker, request, call.version)
     if admission.unconfirmed:
-        return _produce_once_confirmed(broker, request, call.version, admission)
-    return _produce(broker, request, call.version, admission)
+        return _produce_once_confirmed(broker, request, call, admission)
+    return _produce(broker, request, call, admission)
 
 
 async def _produce_once_confirmed(
-    broker: Services, request: ProduceRequest, version: int, admission: Admission
+    broker: Services, request: ProduceRequest, call: Call, admission: Admission
 ) -> ProduceResponse:
     await admission.confirm()
-    answer = _produce(broker, request, version, admission)
+    answer = _produce(broker, request, call, admission)
     assert answer is not None, "nothing is confirmed for acks=0"
     return answer if isinstance(answer, ProduceResponse) else await answer
 
 
 def _produce(
-    broker: Services, request: ProduceRequest, version: int, admission: Admission | None
+    broker: Services, request: ProduceRequest, call: Call, admission: Admission | None
 ) -> ProduceResponse | asyncio.Future[ProduceResponse] | None:
-    acks = request.acks
+    acks, version = request.acks, call.version
     all_replicas = acks == ALL_REPLICAS
     now_ms = broker.clock.wall_ms()
     response = ProduceResponse([])
@@ -86,11 +86,11 @@ def _produce(
                 failure = error
                 if error.retriable:
                     _expect_again(broker, key, data.index, data.records)
-                _refuse(broker, version, response, key, result, error)
+                _refuse(broker, call, response, key, result, error)
                 continue
             if acks and not leader.is_done(end_offset, all_replicas=all_replicas):
                 if waiting is None:
-                    waiting = _Waiting(broker, version, response, request.timeout_ms)
+                    waiting = _Waiting(broker, call, response, request.timeout_ms)
                 leader.wait(end_offset, waiting.add(key, result), all_replicas=all_replicas)
 
     if acks == 0:
@@ -149,22 +149,22 @@ def _expect_again(broker: Services, topic: str | bytes, index: int, records: obj
 
 def _refuse(
     broker: Services,
-    version: int,
+    call: Call,
     response: ProduceResponse,
     topic: str | bytes,
     result: PartitionProduceResponse,
     error: KafkaError,
 ) -> None:
-    result.error_code = storage_error_code(error.code, version >= STORAGE_ERROR_SINCE)
+    result.error_code = storage_error_code(error.code, call.version >= STORAGE_ERROR_SINCE)
     result.error_message = error.message
     result.base_offset = result.log_append_time_ms = result.log_start_offset = -1
     if isinstance(error, RecordsRefused):
         result.record_errors = [BatchIndexAndErrorMessage(index, error.message) for index in error.indexes]
-    hint = leader_hint(broker, topic, result.index) if isinstance(error, NotLeaderOrFollower) else None
-    if hint is not None:
-        leader, epoch = hint
-        result.current_leader = LeaderIdAndEpoch(leader.node_id, epoch)
-        endpoint = NodeEndpoint(leader.node_id, leader.host, leader.port, leader.rack)
+    if isinstance(error, NotLeaderOrFollower) and (
+        hint := leader_hint(broker, topic, result.index, call.listener)
+    ):
+        result.current_leader = LeaderIdAndEpoch(hint.node_id, hint.leader_epoch)
+        endpoint = NodeEndpoint(hint.node_id, hint.host, hint.port, hint.rack)
         if endpoint not in response.node_endpoints:
             response.node_endpoints.append(endpoint)
 
@@ -172,11 +172,11 @@ def _refuse(
 class _Waiting:
     """A response that lacks some of its outcomes. These batches are in the log, so no error is a refusal."""
 
-    def __init__(self, broker: Services, version: int, response: ProduceResponse, timeout_ms: int) -> None:
+    def __init__(self, broker: Services, call: Call, response: ProduceResponse, timeout_ms: int) -> None:
         loop = asyncio.get_running_loop()
         self.answer: asyncio.Future[ProduceResponse] = loop.create_future()
         self._broker = broker
-        self._version = version
+        self._call = call
         self._response = response
         self._undecided: dict[int, tuple[str | bytes, PartitionProduceResponse]] = {}
         self._timer = loop.call_later(max(0, timeout_ms) / 1000, self._time_out)
@@ -191,7 +191,7 @@ class _Waiting:
             return
         topic, result = self._undecided.pop(number)
         if error is not None:
-            _refuse(self._broker, self._version, self._response, topic, result, error)
+            _refuse(self._broker, self._call, self._response, topic, result, error)
         if not self._undecided:
             self._timer.cancel()
             if not self.answer.cancelled():
