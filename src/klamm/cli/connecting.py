@@ -63,17 +63,19 @@ class Target:
             self._has_answered = True
             yield admin
 
-    def producer(self, **defaults: Any) -> "klamm.Producer[Any, Any]":
-        """The file wins over these options."""
+    def producer(self, fixed: dict[str, Any] | None = None, **defaults: Any) -> "klamm.Producer[Any, Any]":
+        """The file wins over the defaults, and the `fixed` options win over the file."""
         self._reach()
-        return self._open(klamm.Producer.from_config, self._config_for("producer", **defaults))
+        config = self._config_for("producer", **defaults)
+        return self._open(lambda config: klamm.Producer.from_config(config, **fixed or {}), config)
 
-    def consumer(self, **defaults: Any) -> "klamm.Consumer[Any, Any]":
+    def consumer(self, fixed: dict[str, Any] | None = None, **defaults: Any) -> "klamm.Consumer[Any, Any]":
         self._reach()
-        return self._open(klamm.Consumer.from_config, self._config_for("consumer", **defaults))
+        config = self._config_for("consumer", **defaults)
+        return self._open(lambda config: klamm.Consumer.from_config(config, **fixed or {}), config)
 
     def onlooker(self) -> "klamm.Consumer[Any, Any]":
-        """A consumer that only looks: it takes no more from the file than how to connect, and so has no group."""
+        """A consumer that only looks: it takes from the file only how to connect, and so has no group."""
         shared = self._config_for("admin").keys()
         config = {key: value for key, value in self._config_for("consumer").items() if key in shared}
         looking = {

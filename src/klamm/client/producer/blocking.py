@@ -144,6 +144,10 @@ class Producer(Face[K, V]):
         self._transact(Transactions.abort, timeout)
         self._rewind()
 
+    def _ask_for_topic(self, name: str, timeout: float) -> None:
+        core = self._current()
+        _io(core).run(core.ask_for_topic(name, timeout))
+
     def _rewind(self) -> None:
         if self._source is not None:
             self._source._rewind()

@@ -126,6 +126,12 @@ class Core:
         self.sender.wake()
         return delivery
 
+    async def ask_for_topic(self, name: str, timeout: float) -> None:
+        """Ask as for a first record, so that a broker which creates topics for producers creates it."""
+        _check_topic_name(name)
+        ask = partial(self._brokers.refresh, [name], create=self.options["allow_auto_create_topics"])
+        await self._brokers.retry(ask, what=f"describing {name!r}", deadline=deadline_in(timeout))
+
     def buffer_full(self, when: str) -> BufferFull:
         return BufferFull(
             f"buffer_memory ({self.options['buffer_memory']:,} bytes) had no room for the record {when}."

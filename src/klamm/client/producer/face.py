@@ -11,6 +11,7 @@ from klamm.client.producer import lifetime
 from klamm.client.producer.core import Core, Settings
 from klamm.client.producer.options import ProducerOptions, translate_config
 from klamm.client.producer.outcome import RecordMetadata
+from klamm.client.producer.reports import Totals
 from klamm.client.producer.serializers import Serializer
 from klamm.client.producer.transactions import State
 from klamm.client.types import GroupMetadata, OffsetAndMetadata, TopicPartition
@@ -81,6 +82,10 @@ class Face(Generic[K, V]):
         """How much of `buffer_memory` is in use."""
         core = self._cores.get(os.getpid())
         return 0 if core is None else core.accumulator.used
+
+    @property
+    def _totals(self) -> Totals:
+        return self._core.sender.reports.totals
 
     def _new_core(self) -> Core:
         raise NotImplementedError

@@ -15,15 +15,37 @@ logger = logging.getLogger("klamm.producer")
 MAX_REMEMBERED_FAILURES: Final = 1024
 
 
+class Totals:
+    """Of a producer's whole life, for a caller that would count its records without a callback for each."""
+
+    def __init__(self) -> None:
+        self.written = 0
+        self.failed = 0
+        # Of those that failed.
+        self.maybe_written = 0
+        self.first_error: DeliveryFailed | None = None
+
+    def add(self, outcome: Outcome) -> None:
+        count = outcome.end - outcome.first
+        if outcome.error is None:
+            self.written += count
+        else:
+            self.failed += count
+            self.maybe_written += count if outcome.error.maybe_written else 0
+            self.first_error = self.first_error or outcome.error
+
+
 class Reports:
     def __init__(self, accumulator: Accumulator) -> None:
         self._accumulator = accumulator
         self._failures: deque[tuple[Batch, Outcome]] = deque()
         self._unheard: DeliveryFailed | None = None
+        self.totals = Totals()
 
     def report(self, batch: Batch, outcome: Outcome) -> None:
         """Outcomes come in the order of the batch's records."""
         batch.outcomes.append(outcome)
+        self.totals.add(outcome)
         if outcome.error is not None:
             self._failures.append((batch, outcome))
             if len(self._failures) > MAX_REMEMBERED_FAILURES:

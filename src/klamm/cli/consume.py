@@ -1,0 +1,171 @@
+"""`klamm consume`: records in, lines out."""
+
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, Final, Literal, TypeAlias
+
+from typer import Option
+
+from klamm.cli.arguments import Bootstrap, CommandConfig, TopicName, new_app
+from klamm.cli.completion import group_names
+from klamm.cli.connecting import Target, find_topic
+from klamm.cli.output import note
+from klamm.cli.positions import POSITION_HELP, parse_position, resolve_position
+from klamm.cli.status import fail
+from klamm.cli.streams import (
+    RAW_CONSUMER,
+    as_text,
+    at_most_one,
+    printable_json,
+    unescape,
+    unwind_on_termination,
+    write_out,
+)
+
+if TYPE_CHECKING:
+    from klamm import Admin, Record, TopicPartition
+
+Records: TypeAlias = "list[Record[Any, Any]]"
+
+# A broker holds a fetch this long when it has nothing, and meanwhile no other partition is asked for.
+FETCH_WAIT_MS: Final = 100
+
+app = new_app()
+
+
+@app.command()
+def consume(
+    topic: TopicName,
+    group: Annotated[
+        str | None,
+        Option(
+            "--group",
+            "-g",
+            metavar="GROUP",
+            autocompletion=group_names,
+            help="Share the topic with this group, go on where it stopped, and commit what is printed.",
+        ),
+    ] = None,
+    partition: Annotated[
+        list[int] | None,
+        Option("--partition", "-p", metavar="P", min=0, help="Read this partition only. May be repeated."),
+    ] = None,
+    start: Annotated[
+        str | None, Option("--from", metavar="POSITION", help=f"{POSITION_HELP} Default: earliest")
+    ] = None,
+    count: Annotated[
+        int | None, Option("--count", "-n", metavar="N", min=1, help="Stop after N records.")
+    ] = None,
+    until_end: Annotated[bool, Option("--until-end", "-e", help="Stop where the topic ends now.")] = False,
+    uncommitted: Annotated[
+        bool, Option("--uncommitted", help="Also print the records of open and aborted transactions.")
+    ] = False,
+    key_separator: Annotated[
+        str | None, Option(metavar="S", help=r"Print the key and S before each value. S may be \t or \xNN.")
+    ] = None,
+    delimiter: Annotated[
+        str | None,
+        Option(metavar="S", help=r"Print S after each record. It may be \0, or empty. Default: \n"),
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print all of each record, as one line of JSON.")] = False,
+    bootstrap: Bootstrap = None,
+    command_config: CommandConfig = None,
+) -> None:
+    """Print a topic's records, and wait for more.
+
+    A pipe or a file gets their bytes as they are. A terminal gets escapes for what is not text.
+
+    \b
+    Examples:
+      klamm consume orders --until-end --key-separator :
+      klamm consume orders --from 2h --json | jq .key
+      klamm consume orders --partition 3 --from 1200 --count 1
+      klamm consume orders --group billing
+    """
+    from klamm.ops.consuming import Reading
+
+    at_most_one({"--group": group, "--partition": partition})
+    at_most_one({"--json": as_json, "--key-separator": key_separator})
+    at_most_one({"--json": as_json, "--delimiter": delimiter})
+    position = parse_position("earliest" if start is None else start, time.time_ns() // 1_000_000)
+    isolation: Literal["read_uncommitted", "read_committed"]
+    isolation = "read_uncommitted" if uncommitted else "read_committed"
+    render = _json_renderer() if as_json else _text_renderer(key_separator, delimiter)
+    fixed: dict[str, Any] = RAW_CONSUMER | {
+        "group_id": group,
+        "enable_auto_commit": group is not None,
+        "isolation_level": isolation,
+        "allow_auto_create_topics": False,
+    }
+    if group is None:
+        fixed |= {"group_instance_id": None, "auto_offset_reset": "earliest"}
+
+    target = Target(bootstrap, command_config)
+    unwind_on_termination()
+    with (
+        target.admin() as admin,
+        target.consumer(fixed, auto_offset_reset="earliest", fetch_max_wait_ms=FETCH_WAIT_MS) as consumer,
+    ):
+        partitions = _choose(admin, topic, partition)
+        reading = Reading(admin, consumer, topic, resolve_position(admin, partitions, position, isolation))
+        if group is None:
+            reading.alone(takes_new_partitions=not partition)
+        else:
+            if start is not None and any(consumer.committed(partitions).values()):
+                note(
+                    f"{group!r} goes on from its offsets, in spite of --from. `klamm group reset` moves them."
+                )
+            reading.with_group()
+        for records in reading.until_end(count, isolation) if until_end else reading.follow(count):
+            write_out(render(records))
+        if group is not None:
+            # Closing commits too, but would only warn if it could not.
+            consumer.commit()
+
+
+def _choose(admin: "Admin", topic: str, numbers: list[int] | None) -> "list[TopicPartition]":
+    partitions = [each.topic_partition for each in find_topic(admin, topic).partitions]
+    if not numbers:
+        return partitions
+    if max(numbers) >= len(partitions):
+        fail(f"There is no partition {max(numbers)}: the last of {topic!r} is {len(partitions) - 1}.")
+    return [partitions[number] for number in sorted(set(numbers))]
+
+
+def _json_renderer() -> Callable[[Records], bytes]:
+    from klamm.ops.json_records import encode_records
+
+    if sys.stdout.isatty():
+        return lambda records: printable_json(encode_records(records))
+    return encode_records
+
+
+def _text_renderer(key_separator: str | None, delimiter: str | None) -> Callable[[Records], bytes]:
+    return partial(
+        _for_terminal if sys.stdout.isatty() else _for_pipe,
+        None if key_separator is None else unescape(key_separator),
+        b"\n" if delimiter is None else unescape(delimiter),
+    )
+
+
+def _for_pipe(separator: bytes | None, delimiter: bytes, records: Records) -> bytes:
+    if separator is None:
+        lines = [record.value or b"" for record in records]
+    else:
+        lines = [(record.key or b"") + separator + (record.value or b"") for record in records]
+    lines.append(b"")
+    return delimiter.join(lines)
+
+
+def _for_terminal(separator: bytes | None, delimiter: bytes, records: Records) -> bytes:
+    def shown(field: bytes | None, null: bytes) -> bytes:
+        return null if field is None else as_text(field).encode(sys.stdout.encoding, "backslashreplace")
+
+    return b"".join(
+        (b"" if separator is None else shown(record.key, b"") + separator)
+        + shown(record.value, b"(tombstone)")
+        + delimiter
+        for record in records
+    )

@@ -1,0 +1,74 @@
+"""What the commands that move records share: delimiters, codecs, standard output as bytes, and SIGTERM."""
+
+import json
+import os
+import re
+import select
+import signal
+import sys
+from typing import Annotated, Final, Literal, NoReturn, TypeAlias
+
+from typer import Option
+
+from klamm.cli.status import WRONG_USAGE, fail
+from klamm.cli.text import printable
+
+Compression: TypeAlias = Annotated[
+    Literal["none", "gzip", "snappy", "lz4", "zstd"] | None,
+    Option("--compression", help="How to compress batches. Default: none"),
+]
+
+# A client properties file may name those of the application that it was written for.
+RAW_PRODUCER: Final = {"key_serializer": None, "value_serializer": None}
+RAW_CONSUMER: Final = {"key_deserializer": None, "value_deserializer": None}
+
+_ESCAPES: Final = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"0": b"\0", b"\\": b"\\"}
+
+
+def unescape(text: str) -> bytes:
+    r"""An argument's bytes, with \n, \r, \t, \0, \\ and \xNN read as in C."""
+    return re.sub(
+        rb"\\(?:([nrt0\\])|x([0-9a-fA-F]{2}))",
+        lambda match: _ESCAPES[match[1]] if match[1] else bytes([int(match[2], 16)]),
+        os.fsencode(text),
+    )
+
+
+def at_most_one(given: dict[str, object]) -> None:
+    """Of flags and their values, where None and False mean that the flag is absent."""
+    flags = [flag for flag, value in given.items() if value is not None and value is not False]
+    if len(flags) > 1:
+        fail(f"{flags[0]} and {flags[1]} do not go together. Pass one of them.", WRONG_USAGE)
+
+
+def as_text(data: bytes) -> str:
+    return printable(data.decode(errors="backslashreplace"))
+
+
+def printable_json(lines: bytes) -> bytes:
+    """The same JSON Lines, with what would act on a terminal in JSON's own escapes."""
+    return "".join(
+        c if c == "\n" or c.isprintable() else json.dumps(c)[1:-1] for c in lines.decode()
+    ).encode()
+
+
+def write_out(data: bytes) -> None:
+    """With no buffer in between: once this returns, the bytes have left the process."""
+    descriptor, rest = sys.stdout.fileno(), memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(descriptor, rest) :]
+        except BlockingIOError:
+            # Another program that shares the descriptor has made it non-blocking.
+            select.select([], [descriptor], [])
+
+
+def unwind_on_termination() -> None:
+    """Have SIGTERM and SIGHUP run the command's cleaning up, as Ctrl-C does. `nohup` keeps its effect."""
+
+    def leave(number: int, frame: object) -> NoReturn:
+        raise SystemExit(128 + number)
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, leave)
