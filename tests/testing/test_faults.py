@@ -44,7 +44,7 @@ def error_codes(value):
 
 
 def test_every_version_of_every_api_can_be_made_to_fail(lone, wire):
-    for api, _ in ROUTES.values():
+    for api, *_ in ROUTES.values():
         request = filled(api.request)
         if api is produce.API:
             request.acks = 1

@@ -7,7 +7,7 @@ from functools import partial
 
 from klamm.broker.api.clients import Clients
 from klamm.broker.api.context import Services
-from klamm.broker.api.routes import ROUTES, Routes
+from klamm.broker.api.routes import ROUTES, Routes, guarded
 from klamm.broker.config.broker import BrokerConfig
 from klamm.broker.controller.controller import Controller
 from klamm.broker.controller.lifecycle import Lifecycle
@@ -50,7 +50,7 @@ class Broker:
         self._config = config
         self._host = host
         self._store = store
-        self._routes = routes
+        self._routes = guarded(routes, config)
         self._is_killed = False
         self._tasks = Tasks(self._fail)
         self._must_stop = asyncio.Event()

@@ -48,7 +48,7 @@ class _Fault:
 
 class Faults:
     def __init__(self) -> None:
-        self.routes = {key: Route(r.api, partial(self._intercept, r)) for key, r in ROUTES.items()}
+        self.routes = {key: r._replace(handle=partial(self._intercept, r)) for key, r in ROUTES.items()}
         # Failures and dropped responses, which take turns in the order in which they were asked for.
         self._queued: list[_Fault] = []
         self._delays: dict[str, _Fault] = {}

@@ -52,14 +52,15 @@ async def handle_metadata(broker: Services, request: MetadataRequest, call: Call
     asked = request.topics or []
     ids = dict.fromkeys(topic.topic_id for topic in asked if topic.topic_id != NO_UUID)
     names = dict.fromkeys(topic.name for topic in asked if topic.name is not None)
-    # Versions 10 and 11 have the field for an id, but Kafka never served it.
-    if call.version < 12 if ids else any(topic.name is None for topic in asked):
+    if not is_valid_metadata_request(request, call.version):
         refused = [MetadataResponseTopic(InvalidRequest.code, t.name or "", t.topic_id) for t in asked]
         return MetadataResponse(topics=refused, error_code=InvalidRequest.code)
     if ids:
         names = dict.fromkeys(image.topic_names[key] for key in ids if key in image.topic_names)
     elif request.topics is None or (call.version == 0 and not asked):
         names = dict.fromkeys(image.topics)
+    if call.may_use is not None:
+        names = dict.fromkeys(filter(call.may_use, names))
 
     visible = _visible_brokers(image, call.listener)
     if len(visible) > 1 and broker.replicas.is_cut_off():
@@ -91,6 +92,14 @@ async def handle_metadata(broker: Services, request: MetadataRequest, call: Call
         topics=topics,
         cluster_authorized_operations=_cluster_operations(request.include_cluster_authorized_operations),
     )
+
+
+def is_valid_metadata_request(request: MetadataRequest, version: int) -> bool:
+    asked = request.topics or []
+    if any(topic.topic_id != NO_UUID for topic in asked):
+        # Versions 10 and 11 have the field for an id, but Kafka never served it.
+        return version >= 12
+    return all(topic.name is not None for topic in asked)
 
 
 def _metadata_partition(
@@ -143,14 +152,15 @@ def handle_describe_topic_partitions(
     image = broker.metadata.image
     asked = [topic.name for topic in request.topics]
     cursor = request.cursor or Cursor()
-    if cursor.partition_index < 0 or (request.cursor and asked and cursor.topic_name not in asked):
+    if not is_valid_cursor(request):
         refused = [DescribeTopicPartitionsResponseTopic(InvalidRequest.code, name) for name in asked]
         return DescribeTopicPartitionsResponse(topics=refused)
 
     response = DescribeTopicPartitionsResponse()
     visible = _visible_brokers(image, call.listener)
     room = max(1, min(request.response_partition_limit, broker.config.max_request_partition_size_limit))
-    for name in sorted({name for name in asked or image.topics if name >= cursor.topic_name}):
+    names = sorted({name for name in asked or image.topics if name >= cursor.topic_name})
+    for name in names if call.may_use is None else filter(call.may_use, names):
         if room == 0:
             response.next_cursor = Cursor(name, 0)
             break
@@ -170,6 +180,11 @@ def handle_describe_topic_partitions(
             break
         room -= len(remaining)
     return response
+
+
+def is_valid_cursor(request: DescribeTopicPartitionsRequest) -> bool:
+    cursor, asked = request.cursor, [topic.name for topic in request.topics]
+    return cursor is None or (cursor.partition_index >= 0 and (not asked or cursor.topic_name in asked))
 
 
 def _described_partition(

@@ -46,6 +46,7 @@ async def handle_consumer_group_heartbeat(
             pattern=request.subscribed_topic_regex,
             assignor=request.server_assignor,
             owned=None if request.topic_partitions is None else frozenset(flatten(request.topic_partitions)),
+            may_see=call.may_use,
         )
         reply = await broker.groups.shard(request.group_id).consumer_heartbeat(request.group_id, beat)
     except KafkaError as error:

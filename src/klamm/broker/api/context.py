@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from random import Random
 from typing import TYPE_CHECKING, Final
 
@@ -41,3 +42,5 @@ class Call(Struct, frozen=True, gc=False):
     # The name of the listener that the client came in by.
     listener: str = "PLAINTEXT"
     principal: str = ANONYMOUS
+    # Set by a rule, for a handler that comes upon topics by itself: in a listing, a session or a pattern.
+    may_use: Callable[[str], bool] | None = None

@@ -5,9 +5,16 @@ from typing import Final
 
 from klamm.broker.api.context import Call, Services
 from klamm.broker.api.leader_hints import leader_hint, storage_error_code
+from klamm.broker.api.screened_session import ScreenedSession
 from klamm.broker.replication.fetch import Fetch, Fetched
 from klamm.broker.replication.fetch_sessions import CONSUMER, NO_SESSION, FetchSession, FetchSessions
-from klamm.errors import FencedLeaderEpoch, FetchSessionTopicIdError, KafkaError, NotLeaderOrFollower
+from klamm.errors import (
+    FencedLeaderEpoch,
+    FetchSessionIdNotFound,
+    FetchSessionTopicIdError,
+    KafkaError,
+    NotLeaderOrFollower,
+)
 from klamm.protocol.messages.fetch import (
     AbortedTransaction,
     EpochEndOffset,
@@ -34,14 +41,17 @@ def handle_fetch(
 ) -> FetchResponse | asyncio.Future[FetchResponse]:
     loop = asyncio.get_running_loop()
     try:
-        session = _session(broker.replicas.fetch_sessions, request, call.version, loop.time())
+        session = _session(broker.replicas.fetch_sessions, request, call, loop.time())
     except KafkaError as error:
         return FetchResponse(error_code=error.code)
+    refused: list[Fetched] = []
+    if call.may_use is not None and isinstance(session, ScreenedSession):
+        refused = session.screen(broker.metadata.image, call.may_use)
     answer: asyncio.Future[FetchResponse] = loop.create_future()
 
     def respond(results: list[Fetched]) -> None:
         if not answer.cancelled():
-            answer.set_result(_response(broker, request, call, session.id, results))
+            answer.set_result(_response(broker, request, call, session.id, results + refused))
 
     def clean_up(_: object = None) -> None:
         fetch.cancel()
@@ -57,7 +67,7 @@ def handle_fetch(
         read_committed=request.isolation_level == READ_COMMITTED,
         on_done=respond,
     )
-    fetch.start(request.max_wait_ms / 1000)
+    fetch.start(0 if refused else request.max_wait_ms / 1000)
     if answer.done():
         clean_up()
         return answer.result()
@@ -65,15 +75,27 @@ def handle_fetch(
     return answer
 
 
-def _session(sessions: FetchSessions, request: FetchRequest, version: int, now: float) -> FetchSession:
+def replica_id_of(request: FetchRequest) -> int:
+    """Negative for a consumer."""
+    return request.replica_state.replica_id if request.replica_state else request.replica_id
+
+
+def _session(sessions: FetchSessions, request: FetchRequest, call: Call, now: float) -> FetchSession:
     """The session that the request starts or goes on with, brought up to date."""
-    uses_ids = version >= TOPIC_IDS_SINCE
+    uses_ids = call.version >= TOPIC_IDS_SINCE
+    owner = None if call.may_use is None else (call.principal, call.client_host)
     if request.session_epoch in (NEW_SESSION, SESSIONLESS):
         sessions.close(request.session_id)
-        replica_id = request.replica_state.replica_id if request.replica_state else request.replica_id
-        session = FetchSession(max(replica_id, CONSUMER), uses_topic_ids=uses_ids)
+        if owner is None:
+            session = FetchSession(max(replica_id_of(request), CONSUMER), uses_topic_ids=uses_ids)
+        else:
+            session = ScreenedSession(owner, uses_topic_ids=uses_ids)
     else:
         session = sessions.resume(request.session_id, request.session_epoch)
+        if owner != (session.owner if isinstance(session, ScreenedSession) else None):
+            # Its owner goes on as if nothing had happened.
+            session.next_epoch = request.session_epoch
+            raise FetchSessionIdNotFound
         if session.uses_topic_ids != uses_ids:
             raise FetchSessionTopicIdError
 

@@ -17,20 +17,26 @@ from klamm.protocol.messages.find_coordinator import (
     FindCoordinatorResponse,
 )
 
-TOPICS_BY_KEY_TYPE: Final = {0: OFFSETS_TOPIC, 1: TRANSACTIONS_TOPIC}
+BATCHED_SINCE: Final = 4
+GROUP_KEY: Final = 0
+TRANSACTION_KEY: Final = 1
+TOPICS_BY_KEY_TYPE: Final = {GROUP_KEY: OFFSETS_TOPIC, TRANSACTION_KEY: TRANSACTIONS_TOPIC}
 
 
 async def handle_find_coordinator(
     broker: Services, request: FindCoordinatorRequest, call: Call
 ) -> FindCoordinatorResponse:
-    keys = request.coordinator_keys if call.version >= 4 else [request.key]
+    keys = request.coordinator_keys if call.version >= BATCHED_SINCE else [request.key]
+    if not keys:
+        # So one who was refused every key does not create the topic.
+        return FindCoordinatorResponse()
     try:
         topic = await _coordinators_topic(broker, request.key_type)
     except KafkaError as error:
         found = [_refusal(key, error) for key in keys]
     else:
         found = [_find(broker, topic, key, call.listener) for key in keys]
-    if call.version >= 4:
+    if call.version >= BATCHED_SINCE:
         return FindCoordinatorResponse(coordinators=found)
     [only] = found
     return FindCoordinatorResponse(

@@ -12,6 +12,7 @@ from klamm.errors import (
     IllegalGeneration,
     InvalidRequest,
     KafkaError,
+    TopicAuthorizationFailed,
     UnknownTopicId,
     UnstableOffsetCommit,
 )
@@ -40,6 +41,7 @@ from klamm.protocol.messages.offset_fetch import (
     OffsetFetchResponseTopics,
 )
 
+GROUPS_SINCE: Final = 8
 MEMBER_EPOCHS_SINCE: Final = 9
 TOPIC_IDS_SINCE: Final = 10
 
@@ -132,7 +134,7 @@ def _fill_in(
 async def handle_offset_fetch(
     broker: Services, request: OffsetFetchRequest, call: Call
 ) -> OffsetFetchResponse:
-    if call.version >= 8:
+    if call.version >= GROUPS_SINCE:
         response, seen = OffsetFetchResponse(), set[str]()
         for each in request.groups:
             # Repeats, of a group here and of a partition below, would let a short request fill the memory.
@@ -142,7 +144,7 @@ async def handle_offset_fetch(
                 )
             else:
                 seen.add(each.group_id)
-                response.groups.append(await _fetch(broker, each, call.version, request.require_stable))
+                response.groups.append(await _fetch(broker, each, call, request.require_stable))
         return response
 
     # The earlier versions say the same of one group, in structs of their own.
@@ -152,7 +154,7 @@ async def handle_offset_fetch(
             OffsetFetchRequestTopics(t.name, partition_indexes=t.partition_indexes) for t in request.topics
         ]
     group = await _fetch(
-        broker, OffsetFetchRequestGroup(request.group_id, topics=asked), call.version, request.require_stable
+        broker, OffsetFetchRequestGroup(request.group_id, topics=asked), call, request.require_stable
     )
     if group.error_code and call.version < 2:
         # There is no place for the group's error but in each partition.
@@ -173,12 +175,12 @@ async def handle_offset_fetch(
 
 
 async def _fetch(
-    broker: Services, request: OffsetFetchRequestGroup, version: int, require_stable: bool
+    broker: Services, request: OffsetFetchRequestGroup, call: Call, require_stable: bool
 ) -> OffsetFetchResponseGroup:
     # No list of topics asks for all of the group's offsets.
     group_id, asked = request.group_id, request.topics
-    names = broker.metadata.image.topic_names
-    named = [(names.get(t.topic_id) if version >= TOPIC_IDS_SINCE else t.name, t) for t in asked or ()]
+    names, may_see = broker.metadata.image.topic_names, call.may_use or (lambda name: True)
+    named = [(names.get(t.topic_id) if call.version >= TOPIC_IDS_SINCE else t.name, t) for t in asked or ()]
     wanted = [(name, index) for name, topic in named if name is not None for index in topic.partition_indexes]
 
     def read(
@@ -195,12 +197,14 @@ async def _fetch(
     except KafkaError as error:
         return OffsetFetchResponseGroup(group_id, error_code=error.code)
     if asked is None:
-        return OffsetFetchResponseGroup(group_id, _by_topic(found, unstable))
+        return OffsetFetchResponseGroup(group_id, [t for t in _by_topic(found, unstable) if may_see(t.name)])
     group = OffsetFetchResponseGroup(group_id)
     unanswered = {where: found.get(where) for where in wanted}
     for name, topic in named:
         if name is None:
             group.topics.append(_without_offsets(topic, UnknownTopicId.code))
+        elif not may_see(name):
+            group.topics.append(_without_offsets(topic, TopicAuthorizationFailed.code))
         else:
             partitions = [
                 _offset(index, unanswered.pop((name, index)), is_unstable=(name, index) in unstable)

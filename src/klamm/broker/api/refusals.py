@@ -29,6 +29,7 @@ _MIRRORS: Final[dict[str, Mapping[str, str]]] = {
     "DeleteRecords": _TOPICS,
     "OffsetCommit": _TOPICS,
     "TxnOffsetCommit": _TOPICS,
+    "OffsetDelete": _TOPICS,
     "OffsetFetch": {"groups": "groups", **_INDEXES},
     "DescribeProducers": _INDEXES,
     "WriteTxnMarkers": {"markers": "markers", **_INDEXES},
@@ -56,7 +57,7 @@ _MIRRORS: Final[dict[str, Mapping[str, str]]] = {
     "CreateAcls": {"results": "creations"},
     "DeleteAcls": {"filter_results": "filters"},
     "AlterClientQuotas": {"entries": "entries", "entity": "entity"},
-    "DescribeUserScramCredentials": {"results": "users"},
+    "DescribeUserScramCredentials": {"results": "users", "user": "name"},
     "AlterUserScramCredentials": {"results": "deletions upsertions", "user": "name"},
 }
 # These would read as real values at their default of 0.

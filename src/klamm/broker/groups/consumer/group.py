@@ -4,7 +4,7 @@ A step puts records into the group's state. Its caller then writes them as one b
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from collections.abc import Set as AbstractSet
 from enum import Enum
 from typing import Final, TypeVar
@@ -64,6 +64,8 @@ class Heartbeat(Struct, frozen=True, gc=False):
     pattern: str | None = None
     assignor: str | None = None
     owned: frozenset[Partition] | None = None
+    # Under an authorizer: whether the member may know of a topic, so that its pattern may match it.
+    may_see: Callable[[str], bool] | None = None
 
     @property
     def is_full(self) -> bool:
@@ -136,6 +138,8 @@ class ConsumerGroup:
             rebalance_timeout_ms=_updated(old.rebalance_timeout_ms, beat.rebalance_timeout_ms),
             server_assignor=_updated(old.server_assignor, beat.assignor),
         )
+        if member.subscribed_topic_regex and beat.may_see is not None:
+            self.planner.match_as(member.subscribed_topic_regex, beat.may_see)
         before = self.state.holding(member_id)
         after = self.advance(member_id, member, beat.owned, at)
         if after is not before or not after.revoking:

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Callable
 
 from msgspec import Struct
 
@@ -38,6 +39,8 @@ class Planner:
     def __init__(self, state: GroupState, config: BrokerConfig) -> None:
         self._state = state
         self._config = config
+        # Under an authorizer: by pattern, the topics that its last caller may know of.
+        self._sights: dict[str, Callable[[str], bool]] = {}
         self.forget()
 
     def forget(self) -> None:
@@ -45,6 +48,12 @@ class Planner:
         self._seen = Image()
         self._matched_all = False
         self._assigned_at = -math.inf
+        self._sights.clear()
+
+    def match_as(self, pattern: str, may_see: Callable[[str], bool]) -> None:
+        if pattern not in self._sights:
+            self._matched_all = False
+        self._sights[pattern] = may_see
 
     @property
     def assignor(self) -> str:
@@ -54,7 +63,13 @@ class Planner:
     def review(self, at: Moment, *, has_changed: bool) -> None:
         """Raise the epoch if the members have changed, or else if their topics have."""
         state = self._state
-        if has_changed or at.image.topics is not self._seen.topics:
+        if self._sights and at.image.acls is not self._seen.acls:
+            self._matched_all = False
+        if (
+            has_changed
+            or at.image.topics is not self._seen.topics
+            or (self._sights and not self._matched_all)
+        ):
             has_changed |= self._match_patterns(at)
             topics_hash = _hash_topics(state.subscribed_topics(), at.image)
             if has_changed or topics_hash != state.topics_hash:
@@ -103,14 +118,20 @@ class Planner:
         state, topics = self._state, at.image.topics
         for unused in sorted(state.matches.keys() - state.patterns.keys()):
             state.put(ConsumerGroupRegularExpressionKey(state.id, unused), None)
+        self._sights = {
+            pattern: sight for pattern, sight in self._sights.items() if pattern in state.patterns
+        }
         has_changed = False
         for pattern in state.patterns:
-            known = state.matches.get(pattern)
+            known, may_see = state.matches.get(pattern), self._sights.get(pattern)
+            if may_see is None and self._config.authorizer_class_name:
+                # The log does not say whose pattern it is. Its member's next heartbeat will.
+                continue
             if known is None or not self._matched_all:
-                found = frozenset(matching(pattern, topics))
+                found = frozenset(filter(may_see, matching(pattern, topics)))
             elif at.image.topic_names is not self._seen.topic_names:
                 found = known.intersection(topics).union(
-                    matching(pattern, topics.keys() - self._seen.topics.keys())
+                    filter(may_see, matching(pattern, topics.keys() - self._seen.topics.keys()))
                 )
             else:
                 continue
