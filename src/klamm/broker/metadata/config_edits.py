@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
+from posixpath import abspath
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from klamm.broker.config.broker import BROKER_SETTINGS, DYNAMIC_KEYS, BrokerConfig
+from klamm.broker.config.broker import BROKER_SETTINGS, CORDON, DYNAMIC_KEYS, BrokerConfig
 from klamm.broker.config.settings import Setting, unknown_key
 from klamm.broker.config.topic import TOPIC_SETTINGS
 from klamm.broker.config.values import INT16_MAX, ConfigType, split, to_text
@@ -60,8 +61,8 @@ def alter_broker(
     after = _edited({} if from_scratch else before, edits, BROKER_SETTINGS)
     if read_only := [key for key in after if key not in DYNAMIC_KEYS]:
         raise InvalidRequest(
-            f"Cannot change {read_only} on a running broker. Only replication throttles and the defaults "
-            "for topics, such as log.retention.ms, can be. Set other keys at start-up."
+            f"Cannot change {read_only} on a running broker. Only replication throttles, {CORDON.name} and "
+            "the defaults for topics, such as log.retention.ms, can be. Set other keys at start-up."
         )
     change = BrokerConfigSet(name, after)
     image = apply(image, [change])
@@ -74,9 +75,19 @@ def alter_broker(
         raise InvalidRequest(str(error)) from None
     if name != ALL_BROKERS and "min.insync.replicas" in after:
         raise InvalidConfig("Brokers must agree on min.insync.replicas. Set it for all, or on a topic.")
+    if after.get(CORDON.name) not in (None, before.get(CORDON.name)):
+        _check_cordon(config, name, after[CORDON.name])
     if after == before:
         return []
     return [change, *_forget_eligible_replicas(config, image, image.topics.values())]
+
+
+def _check_cordon(config: BrokerConfig, name: str, text: str) -> None:
+    if name == ALL_BROKERS:
+        raise InvalidRequest(f"Set {CORDON.name} on one broker, not on all.")
+    # DescribeConfigs gives the one spelling, and DescribeLogDirs the other.
+    if split(text) and text.strip() not in ("*", config.data_dir, abspath(config.data_dir)):
+        raise InvalidRequest(f"{CORDON.name} takes * or this broker's directory, {config.data_dir!r}.")
 
 
 def _edited(

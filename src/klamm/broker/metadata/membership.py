@@ -13,7 +13,7 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from klamm.broker.config.broker import BrokerConfig
-from klamm.broker.metadata.changes import BrokerChanged, BrokerRemoved, Change, apply
+from klamm.broker.metadata.changes import BrokerChanged, BrokerConfigSet, BrokerRemoved, Change, apply
 from klamm.broker.metadata.elections import repairs
 from klamm.broker.metadata.image import Image, Registration
 from klamm.broker.metadata.stores.contract import MAX_ENTRY_BYTES
@@ -61,7 +61,15 @@ def unregister(image: Image, node_id: int) -> list[Change]:
         raise BrokerIdNotRegistered(f"No broker {node_id} is registered.")
     if not broker.fenced:
         raise InvalidRequest(f"Broker {node_id} is running. Move its replicas away and stop it first.")
-    return [BrokerRemoved(node_id)]
+    for topic in image.topics.values():
+        if any(node_id in state.replicas for state in topic.partitions):
+            raise InvalidRequest(
+                f"Broker {node_id} still holds replicas of {topic.name!r}. "
+                f"Run `klamm cluster drain {node_id}` first."
+            )
+    # Or a new broker with this id would be born cordoned.
+    forgotten = [BrokerConfigSet(str(node_id), {})] if image.broker_configs.get(str(node_id)) else []
+    return [BrokerRemoved(node_id), *forgotten]
 
 
 def with_repairs(image: Image, config: BrokerConfig, changes: list[Change]) -> list[Change]:

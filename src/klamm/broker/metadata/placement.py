@@ -2,14 +2,33 @@
 
 In order of importance: active brokers, different racks, an even spread of the topic, an even spread of the
 cluster. A leader's first follower is its heir, who takes over when it fails, so heirs are varied as well.
+A cordoned broker gets nothing.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from random import Random
 
+from klamm.broker.config.broker import CORDON
+from klamm.broker.config.values import split
 from klamm.broker.metadata.image import Image, PartitionState, Registration
-from klamm.errors import InvalidReplicationFactor
+from klamm.errors import InvalidReplicaAssignment, InvalidReplicationFactor
+
+
+def is_cordoned(image: Image, node_id: int) -> bool:
+    """Whether a broker is to get no new replicas (KIP-1066). Any entry means its one directory."""
+    return bool(split(image.broker_configs.get(str(node_id), {}).get(CORDON.name, "")))
+
+
+def check_newcomers(image: Image, nodes: Iterable[int]) -> None:
+    """For the brokers that a user has chosen to get a new replica."""
+    for node_id in nodes:
+        if node_id not in image.brokers:
+            raise InvalidReplicaAssignment(f"There is no broker {node_id}.")
+        if is_cordoned(image, node_id):
+            raise InvalidReplicaAssignment(
+                f"Broker {node_id} is drained. Choose another, or run `klamm cluster undrain {node_id}`."
+            )
 
 
 class _Load:
@@ -24,7 +43,8 @@ class Placer:
     """Remembers what it has placed, so that the topics of one request are even among themselves too."""
 
     def __init__(self, image: Image, random: Random) -> None:
-        self._brokers = list(image.brokers.values())
+        self._brokers = [broker for node, broker in image.brokers.items() if not is_cordoned(image, node)]
+        self._cordoned = len(image.brokers) - len(self._brokers)
         self._random = random
         self._cluster = _Load(state for topic in image.topics.values() for state in topic.partitions)
 
@@ -33,9 +53,12 @@ class Placer:
     ) -> list[tuple[int, ...]]:
         """The replicas of `count` more partitions for a topic that has those in `beside`."""
         if replication_factor > len(self._brokers):
+            drained = (
+                f" besides {self._cordoned} drained: see `klamm cluster undrain`" if self._cordoned else ""
+            )
             raise InvalidReplicationFactor(
                 f"A replication factor of {replication_factor} needs as many brokers, "
-                f"but the cluster has {len(self._brokers)}."
+                f"but the cluster has {len(self._brokers)}{drained}."
             )
         if not any(broker.is_active for broker in self._brokers):
             raise InvalidReplicationFactor("No broker is active, so none could lead a new partition.")

@@ -12,6 +12,7 @@ from klamm.broker.config.broker import BrokerConfig
 from klamm.broker.metadata.changes import PartitionChanged
 from klamm.broker.metadata.elections import Policy, change_to, settle, with_replicas
 from klamm.broker.metadata.image import Image, Topic
+from klamm.broker.metadata.placement import check_newcomers
 from klamm.errors import InvalidReplicaAssignment, InvalidReplicationFactor, NoReassignmentInProgress
 
 
@@ -27,9 +28,10 @@ def reassign(
     state = topic.partition(index)
     if not target or len(set(target)) < len(target):
         raise InvalidReplicaAssignment(f"The replicas {list(target)} must be one or more different brokers.")
-    for node_id in target:
-        if node_id not in image.brokers:
-            raise InvalidReplicaAssignment(f"There is no broker {node_id}.")
+    # A cordoned broker may keep what it has, or two could not be drained one after the other.
+    check_newcomers(
+        image, [node for node in target if node not in state.replicas or node not in image.brokers]
+    )
     factor = len(state.target or state.replicas)
     if not may_resize and len(target) != factor:
         raise InvalidReplicationFactor(

@@ -10,7 +10,7 @@ from klamm.broker.metadata.changes import Change, PartitionsAdded, TopicCreated,
 from klamm.broker.metadata.config_edits import check_topic_config
 from klamm.broker.metadata.image import Image, PartitionState, Topic, quoted
 from klamm.broker.metadata.outcomes import Outcome, decide_each, repeated
-from klamm.broker.metadata.placement import Placer
+from klamm.broker.metadata.placement import Placer, check_newcomers
 from klamm.errors import (
     InvalidConfig,
     InvalidPartitions,
@@ -184,8 +184,7 @@ def _assign(config: BrokerConfig, image: Image, placer: Placer, new: NewTopic) -
 
 def _check_assignments(image: Image, assignments: Sequence[Sequence[int]], factor: int) -> None:
     for replicas in assignments:
-        if unknown := [node for node in replicas if node not in image.brokers]:
-            raise InvalidReplicaAssignment(f"There is no broker {unknown[0]}.")
+        check_newcomers(image, replicas)
         if not any(image.is_active(node) for node in replicas):
             raise InvalidReplicaAssignment(f"The replicas {list(replicas)} include no active broker.")
         if repeated(replicas):
