@@ -1,0 +1,134 @@
+"""What `klamm cluster` and `klamm reassign` share: showing a plan, asking, and running it."""
+
+import sys
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+
+from rich.filesize import decimal
+
+from klamm.cli.output import confirm, note, print_json, print_table, progress, say
+from klamm.client.admin.admin import Admin
+from klamm.client.types import TopicPartition
+from klamm.ops.moves import running
+from klamm.ops.moves.layout import Layout, read_layout
+from klamm.ops.moves.planning import Assignment
+from klamm.ops.moves.running import Move
+from klamm.ops.moves.throttles import clear_throttles, throttled_topics
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    # Bytes a second. Below 1 there is no limit.
+    throttle: int
+    yes: bool
+    dry_run: bool
+    no_wait: bool
+    as_json: bool
+
+
+class Run:
+    """Call `agree`, and if it says so `carry_out`. Then `report`."""
+
+    def __init__(self, admin: Admin, layout: Layout, wanted: Assignment, options: Options) -> None:
+        self.moves = running.moves_to(admin, layout, wanted)
+        self._admin = admin
+        self._layout = layout
+        self._wanted = wanted
+        self._options = options
+        self._state = "planned"
+
+    def agree(self) -> bool:
+        """Show the plan and ask. False for a dry run."""
+        options = self._options
+        if self.moves and not options.as_json:
+            self._show()
+        elif self.moves and not (options.yes or options.dry_run):
+            with redirect_stdout(sys.stderr):
+                self._show()
+        if self.moves and not options.dry_run:
+            confirm("Go ahead?", options.yes)
+        return not options.dry_run
+
+    def carry_out(self, elect: Collection[TopicPartition]) -> None:
+        admin, moves, options = self._admin, self.moves, self._options
+        sys.stdout.flush()
+        try:
+            if moves:
+                running.start(admin, self._layout, moves, options.throttle if options.throttle > 0 else None)
+                self._state = "started"
+                if options.no_wait:
+                    return
+                self._follow()
+            clear_up(admin, self._wanted, [move.partition for move in moves])
+            _, refusals = running.elect(admin, read_layout(admin), elect)
+        except KeyboardInterrupt:
+            note(
+                "The brokers go on with the moves that were started. Run this again to finish and to clear "
+                "the throttles, or stop them with `klamm reassign cancel`."
+            )
+            raise
+        if refusals:
+            note(f"Preferred leaders that are not in sync yet: {len(refusals)}. See `klamm cluster elect`.")
+        self._state = "done"
+
+    def report(self, **more: object) -> None:
+        if self._options.as_json:
+            moves = [
+                {"topic": topic, "partition": index, "from": origin, "to": target, "size_bytes": size}
+                for (topic, index), origin, target, size, _ in self.moves
+            ]
+            print_json({"state": self._state, "moves": moves, **more})
+        elif not self.moves:
+            say("Nothing needs to move.")
+        elif self._state == "started":
+            say("Started. Run this again without --no-wait to follow the moves, and to clear the throttles.")
+        elif self._state == "done":
+            say("Done.")
+
+    def _follow(self) -> None:
+        missing: list[int] = []
+        with progress("Moving", 1) as show:
+            for now in running.follow(self._admin, self.moves):
+                show(now.share)
+                if now.missing and now.missing != missing:
+                    note(f"Some moves wait for brokers that are down: {now.missing}.")
+                missing = now.missing
+
+    def _show(self) -> None:
+        moves, throttle = self.moves, self._options.throttle
+        print_table(
+            ("topic", "partition", "from", "to", "size", "state"),
+            (
+                (*m.partition, m.origin, m.target, decimal(m.size), "under way" if m.is_under_way else "new")
+                for m in moves
+            ),
+        )
+        say()
+        _show_brokers(self._layout, moves)
+        say()
+        copies, size = sum(len(m.added) for m in moves), sum(m.size * len(m.added) for m in moves)
+        pace = f"at up to {decimal(throttle)}/s for each broker" if throttle > 0 else "unthrottled"
+        say(f"Replicas to copy: {copies}" + (f" ({decimal(size)}, {pace})" if copies else ""))
+        say(f"Replicas to delete: {sum(len(move.removed) for move in moves)}")
+
+
+def clear_up(admin: Admin, concerned: Iterable[TopicPartition], moved: Iterable[TopicPartition]) -> None:
+    """Clear the throttles of what has just moved, and any that an earlier run left on these topics."""
+    left = throttled_topics(admin, {partition.topic for partition in concerned})
+    if not clear_throttles(admin, left | {partition.topic for partition in moved}):
+        note("Other moves are under way, so the throttles that they need are left.")
+
+
+def _show_brokers(layout: Layout, moves: Sequence[Move]) -> None:
+    def tally(assignment: Assignment, first: int | None) -> Counter[int]:
+        return Counter(node for replicas in assignment.values() for node in replicas[:first])
+
+    before = {**layout.assignment(), **{move.partition: move.origin for move in moves}}
+    after = before | {move.partition: move.target for move in moves}
+    columns = [(tally(before, first), tally(after, first)) for first in (None, 1)]
+    print_table(
+        ("broker", "replicas", "leaders"),
+        ((node, *(f"{old[node]} -> {new[node]}" for old, new in columns)) for node in layout.nodes),
+    )
