@@ -8,6 +8,7 @@ from confluent_kafka import ConsumerGroupType, KafkaException, Producer
 from confluent_kafka.admin import NewPartitions
 
 from tests.broker.groups.client import Group
+from tests.interop.clients.child import Refused
 from tests.interop.clients.confluent import ConfluentClient
 from tests.interop.clients.java import JavaClient
 from tests.interop.clients.member import HEARTBEAT_MS, poll_until, poll_until_balanced
@@ -162,8 +163,7 @@ class Committing:
 
     def poll(self):
         self.member.poll()
-        # The Java driver reports a refusal as a failed assertion.
-        with suppress(KafkaException, AssertionError):
+        with suppress(KafkaException, Refused):
             self.member.commit()
 
 
