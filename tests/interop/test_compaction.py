@@ -4,6 +4,7 @@ import re
 from contextlib import closing
 
 from confluent_kafka import Producer, TopicPartition
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from tests.interop.stored import CODECS
 from tests.interop.test_dump_log_segments import dump
@@ -11,6 +12,7 @@ from tests.support.clusters import SupervisedCluster
 from tests.support.topics import (
     TIMEOUT,
     Record,
+    admin_client,
     client_config,
     commit_offsets,
     committed_offsets,
@@ -53,6 +55,26 @@ def test_every_codec_is_compacted_and_tombstones_go_also_across_kill_9(new_broke
         broker, "t", [*((codec.encode(), b"kept" * 50) for codec in ["none", *CODECS]), (b"shared", b"new")]
     )
     assert [record.offset for record in read_topic(broker, "t")] == [1, 5, 9, 13, 17, 20]
+
+
+def test_a_consumer_gets_past_many_segments_that_lost_all_their_records(new_broker):
+    broker = new_broker(config=PROMPT_CLEANER)
+    with Wire(broker.address) as wire:
+        # Two of these do not fit in a segment, so the first cleaning merges none.
+        value, config = bytes(600_000), {"segment.bytes": 1 << 20}
+        wire.create_topic("t", config=config)
+        for _ in range(20):
+            assert wire.produce("t", batch_of(value, key=b"k")).error_code == 0
+    compact = ConfigEntry("cleanup.policy", "compact", incremental_operation=AlterConfigOpType.SET)
+    admin = admin_client(broker)
+    [change] = admin.incremental_alter_configs(
+        [ConfigResource("topic", "t", incremental_configs=[compact])]
+    ).values()
+    change.result(TIMEOUT)
+    wait_until(lambda: "Compacted" in broker.log, "the cleaning")
+
+    assert len(list(broker.data_dir.glob("t-0/*.log"))) > 15
+    assert [record.offset for record in read_topic(broker, "t")] == [18, 19]
 
 
 def transact(producer, topic, values, *, commit):

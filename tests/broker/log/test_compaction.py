@@ -37,6 +37,16 @@ async def start_cleaning(rig, turns):
     return None if cleaning.done() else cleaning
 
 
+@scenario
+async def test_a_consumer_skips_emptied_segments_but_not_the_last_that_it_may_read():
+    rig = CompactedRig(segment_bytes=100)
+    for number in range(5):
+        rig.put(f"a={number}")
+    await rig.clean()
+    assert [header.record_count for header in rig.headers()] == [0, 0, 0, 0, 1]
+    assert [rig.log.skip_emptied(0, until=until) for until in (0, 1, 3, 5)] == [0, 0, 2, 4]
+
+
 # Records
 
 

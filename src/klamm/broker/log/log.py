@@ -28,7 +28,7 @@ from klamm.broker.log.transactions import Ended
 from klamm.errors import KafkaStorageError, OffsetOutOfRange, RecordListTooLarge
 from klamm.protocol.payload import EMPTY, Region, Span
 from klamm.records.control import Marker, build_marker
-from klamm.records.header import CONTROL, BatchHeader, read_header
+from klamm.records.header import CONTROL, HEADER_BYTES, BatchHeader, read_header
 from klamm.records.validate import ValidBatch
 
 logger = logging.getLogger(__name__)
@@ -241,6 +241,18 @@ class Log:
             raise NotInCache(ready) from None
         except OSError as error:
             raise self.react_to(error) from error
+
+    def skip_emptied(self, offset: int, *, until: int) -> int:
+        """Where a consumer's read begins: after the segments of which compaction has left one bare header.
+
+        librdkafka takes an answer without records for one that was cut short. Each time it doubles its fetch
+        size, and after ten times it reports an error. The last such segment stays, to bring it to the end.
+        """
+        while self.start_offset <= offset < until and (segment := self.contents.segment_from(offset)):
+            if segment.size != HEADER_BYTES or segment.damage or segment.end_offset >= until:
+                break
+            offset = segment.end_offset
+        return offset
 
     def stable_offset(self, high_watermark: int) -> int:
         """Below this, every transaction has ended for good."""

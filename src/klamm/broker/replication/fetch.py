@@ -208,9 +208,12 @@ class Fetch:
             is_first = room == self._max_bytes and self._allowance(leader) > 0
             if entry.fetch_offset >= until or not (limit > 0 or is_first):
                 continue
+            offset = entry.fetch_offset
+            if not self._is_follower:
+                offset = log.skip_emptied(offset, until=until)
             try:
                 result.records = log.read(
-                    entry.fetch_offset,
+                    offset,
                     until=until,
                     max_bytes=max(0, limit),
                     at_least_one=is_first,
@@ -218,9 +221,7 @@ class Fetch:
                     wait=wait,
                 )
                 if self._read_committed and result.records.size:
-                    result.aborted = log.aborted_in_read(
-                        entry.fetch_offset, result.records.size, until=until, wait=wait
-                    )
+                    result.aborted = log.aborted_in_read(offset, result.records.size, until=until, wait=wait)
             except NotInCache as cold:
                 warming.append(cold.ready)
                 room -= max(1, limit)
