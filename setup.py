@@ -23,6 +23,7 @@ COMPILED_MODULES = [
     "src/klamm/protocol/codec.py",
     "src/klamm/protocol/frames.py",
     "src/klamm/protocol/payload.py",
+    "src/klamm/records/allowance.py",
     "src/klamm/records/build.py",
     "src/klamm/records/compact.py",
     "src/klamm/records/header.py",

@@ -11,7 +11,7 @@ from klamm.records.read import Record
 from klamm.records.validate import BatchRules, validate_batch
 from tests.support.batches import altered
 
-LATER = "THROTTLING_QUOTA_EXCEEDED"
+LATER = "NOT_ENOUGH_REPLICAS"
 
 
 def zeros(size, codec=ZSTD):

@@ -1,18 +1,21 @@
 """Bounds what all the batches of one request may expand to, and so how long it holds the broker's loop.
 
 A few kilobytes of zstd can stand for a hundred megabytes, and one request can carry any number of batches.
+Compiled, since every Produce request makes one.
 """
 
-from klamm.errors import MessageTooLarge, ThrottlingQuotaExceeded
+from typing import final
+
+from klamm.errors import MessageTooLarge, NotEnoughReplicas
 from klamm.records.header import BatchHeader
 from klamm.records.read import Cursor, open_records
 
 
+@final
 class Allowance:
-    __slots__ = ("_left", "_max_bytes")
-
     def __init__(self, max_bytes: int) -> None:
-        self._max_bytes = self._left = max_bytes
+        self._max_bytes = max_bytes
+        self._left = max_bytes
 
     def expand(self, header: BatchHeader, data: bytes, at: int, max_batch_bytes: int) -> Cursor:
         """Open a compressed batch, and count its records' bytes.
@@ -39,8 +42,10 @@ class Allowance:
         self._left = room - int(cursor.end)
         return cursor
 
-    def _spent(self) -> ThrottlingQuotaExceeded:
-        return ThrottlingQuotaExceeded(
+    def _spent(self) -> NotEnoughReplicas:
+        # Producers take this code as "not written, try again". THROTTLING_QUOTA_EXCEEDED would be more apt,
+        # but librdkafka and aiokafka give the records up.
+        return NotEnoughReplicas(
             f"The batches before this one used up the {self._max_bytes:,} bytes that a request may expand to "
             "(produce.max.decompressed.bytes). Send it again."
         )

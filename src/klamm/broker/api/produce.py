@@ -31,6 +31,7 @@ from klamm.protocol.messages.produce import (
     TopicProduceResponse,
 )
 from klamm.protocol.payload import Span
+from klamm.records.allowance import Allowance
 from klamm.records.compression import ZSTD
 from klamm.records.refusals import RecordsRefused
 from klamm.records.validate import read_sole_header
@@ -67,6 +68,7 @@ def _produce(
     acks, version = request.acks, call.version
     all_replicas = acks == ALL_REPLICAS
     now_ms = broker.clock.wall_ms()
+    allowance = Allowance(broker.config.produce_max_decompressed_bytes)
     response = ProduceResponse([])
     waiting: _Waiting | None = None
     failure: KafkaError | None = None
@@ -80,7 +82,7 @@ def _produce(
             try:
                 leader = broker.replicas.leader(key, data.index)
                 end_offset = _append(
-                    broker, key, leader, data.records, acks, version, now_ms, admission, result
+                    broker, key, leader, data.records, acks, version, now_ms, admission, allowance, result
                 )
             except KafkaError as error:
                 failure = error
@@ -110,6 +112,7 @@ def _append(
     version: int,
     now_ms: int,
     admission: Admission | None,
+    allowance: Allowance,
     result: PartitionProduceResponse,
 ) -> int:
     """Fill in the result, and return the offset after the batch."""
@@ -130,7 +133,12 @@ def _append(
     if header.producer_id >= 0 and leader.producer_state(header.producer_id) is None:
         broker.replicas.turned_away.check(topic, partition.index, header)
     base_offset = leader.append(
-        header, records.data, records.start, all_replicas=acks == ALL_REPLICAS, now_ms=now_ms
+        header,
+        records.data,
+        records.start,
+        all_replicas=acks == ALL_REPLICAS,
+        now_ms=now_ms,
+        allowance=allowance,
     )
     result.base_offset = base_offset
     result.log_start_offset = partition.log.start_offset

@@ -55,6 +55,7 @@ class BrokerConfig(Struct, frozen=True, kw_only=True):
     broker_rack: Annotated[str | None, TEXT] = None
 
     socket_request_max_bytes: Annotated[int, int32(1)] = 100 * MIB
+    produce_max_decompressed_bytes: Annotated[int, int32(1)] = 100 * MIB
     # A negative value keeps idle connections for ever.
     connections_max_idle_ms: Annotated[int, int64()] = 10 * MINUTE_MS
     fetch_max_bytes: Annotated[int, int32(1024)] = 55 * MIB

@@ -24,6 +24,7 @@ from klamm.errors import (
     PolicyViolation,
 )
 from klamm.protocol.payload import Span
+from klamm.records.allowance import Allowance
 from klamm.records.compression import CODEC_NAMES
 from klamm.records.control import Marker
 from klamm.records.header import BatchHeader
@@ -114,13 +115,22 @@ class Leader:
                 f"The new leader of {self.partition} has yet to hear from its followers."
             )
 
-    def append(self, header: BatchHeader, data: bytes, at: int, *, all_replicas: bool, now_ms: int) -> int:
+    def append(
+        self,
+        header: BatchHeader,
+        data: bytes,
+        at: int,
+        *,
+        all_replicas: bool,
+        now_ms: int,
+        allowance: Allowance | None = None,
+    ) -> int:
         """Validate and append a batch, and return its base offset. After an error nothing was appended."""
         if self.has_resigned:
             raise NotLeaderOrFollower(f"This broker no longer leads {self.partition}.")
         if all_replicas and self._is_under_min_isr:
             raise NotEnoughReplicas(self._describe_shortfall())
-        batch = validate_batch(header, data, at, self._rules, now_ms)
+        batch = validate_batch(header, data, at, self._rules, now_ms, allowance)
         if self.isr.followers:
             self.isr.appending(self._log.end_offset, self._now())
         try:
