@@ -1,10 +1,16 @@
 """What commands have in common: how they are declared, and the options that most of them take."""
 
-from typing import Annotated, TypeAlias
+import math
+from contextlib import suppress
+from typing import Annotated, Final, TypeAlias
 
-from typer import Argument, Option, Typer
+from typer import Argument, BadParameter, Option, Typer
 
 from klamm.cli.completion import group_names, topic_names
+
+# What the protocol's fields hold.
+INT16_MAX: Final = 2**15 - 1
+INT32_MAX: Final = 2**31 - 1
 
 Bootstrap: TypeAlias = Annotated[
     str | None,
@@ -25,6 +31,13 @@ DryRun: TypeAlias = Annotated[bool, Option("--dry-run", help="Show what would ch
 # To be completed, these need the command's other parameters to be named `bootstrap` and `command_config`.
 TopicName: TypeAlias = Annotated[str, Argument(metavar="TOPIC", autocompletion=topic_names)]
 GroupName: TypeAlias = Annotated[str, Argument(metavar="GROUP", autocompletion=group_names)]
+
+
+def parse_seconds(text: str | float) -> float:
+    with suppress(ValueError):
+        if 0 < (seconds := float(text)) < math.inf:
+            return seconds
+    raise BadParameter(f"{text!r} is not a number of seconds above 0.")
 
 
 def new_app(help: str | None = None) -> Typer:

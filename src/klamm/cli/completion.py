@@ -24,6 +24,10 @@ def group_names(ctx: Context) -> list[str]:
     return _names(ctx, lambda admin: admin.list_groups(timeout=PATIENCE_SECONDS))
 
 
+def transactional_ids(ctx: Context) -> list[str]:
+    return _names(ctx, lambda admin: admin.list_transactions(timeout=PATIENCE_SECONDS))
+
+
 def _names(ctx: Context, ask: Callable[["klamm.Admin"], Iterable[str]]) -> list[str]:
     from klamm.cli.connecting import Target
     from klamm.errors import KlammError

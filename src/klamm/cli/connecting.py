@@ -19,6 +19,8 @@ CONNECT_SECONDS: Final = 5
 # Below CONNECT_SECONDS, so that one silent address leaves time for the next.
 CONNECTION_SETUP_MS: Final = 3000
 CALL_MS: Final = 20_000
+# An onlooker wants a few records of many partitions.
+PEEK_BYTES: Final = 128 * 1024
 
 
 class Target:
@@ -82,6 +84,8 @@ class Target:
             "auto.offset.reset": "earliest",
             "allow.auto.create.topics": False,
             "fetch.max.wait.ms": 50,
+            "max.partition.fetch.bytes": PEEK_BYTES,
+            "isolation.level": "read_committed",
         }
         return self._open(klamm.Consumer.from_config, config | looking)
 
@@ -110,6 +114,18 @@ def find_topic(admin: "klamm.Admin", name: str) -> "klamm.TopicDescription":
         return admin.describe_topic(name)
     except UnknownTopicOrPartition:
         fail_missing("topic", name, lambda: admin.list_topics(include_internal=True, timeout=CONNECT_SECONDS))
+
+
+def find_partitions(
+    topic: "klamm.TopicDescription", indexes: Iterable[int] | None
+) -> "list[klamm.TopicPartition]":
+    """These partitions, or all. Ends the command if one does not exist."""
+    existing = [partition.topic_partition for partition in topic.partitions]
+    chosen = sorted(set(indexes or range(len(existing))))
+    for index in chosen:
+        if not 0 <= index < len(existing):
+            fail(f"Topic {topic.name!r} has no partition {index}. Its last is {len(existing) - 1}.")
+    return [existing[index] for index in chosen]
 
 
 def fail_missing(what: str, name: str, existing: Callable[[], Iterable[str]]) -> NoReturn:

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 
 from klamm.cli.status import WRONG_USAGE, fail
 from klamm.cli.text import printable
@@ -25,6 +25,11 @@ def print_json(result: object) -> None:
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Never wraps or cuts, so that a row stays one line for grep and awk."""
     _print_columns([[title.upper() for title in header], *rows])
+
+
+def print_records(columns: Mapping[str, str], records: Iterable[Mapping[str, object]]) -> None:
+    """A table of what `--json` would print. `columns` gives the key for each title."""
+    print_table(list(columns), ([record[key] for key in columns.values()] for record in records))
 
 
 def print_fields(fields: Mapping[str, object]) -> None:
@@ -61,6 +66,31 @@ def confirm(question: str, yes: bool) -> None:
         fail("Nothing was changed.")
 
 
+def agreed(show: Callable[[], None], question: str, *, yes: bool, dry_run: bool, as_json: bool) -> bool:
+    """Shows a change, and returns whether to make it. `--json` keeps standard output for `report`."""
+    if not as_json:
+        show()
+    elif not (yes or dry_run):
+        with redirect_stdout(sys.stderr):
+            show()
+    if not dry_run:
+        confirm(question, yes)
+    return not dry_run
+
+
+def report(as_json: bool, result: Mapping[str, object], done: str, is_applied: bool = True) -> None:
+    """The outcome of a change."""
+    if as_json:
+        print_json({**result, "applied": is_applied})
+    else:
+        say(done if is_applied else "This was a dry run. Nothing was changed.")
+
+
+def warn_of(gaps: Iterable[str]) -> None:
+    for gap in gaps:
+        note(f"klamm: could not get {gap}")
+
+
 @contextmanager
 def progress(title: str, total: float | None) -> Iterator[Callable[[float], None]]:
     """Yields a function that takes how much is done. The bar shows only on a terminal."""
@@ -71,6 +101,8 @@ def progress(title: str, total: float | None) -> Iterator[Callable[[float], None
     from rich.markup import escape
     from rich.progress import Progress
 
+    # What is printed so far can be read meanwhile.
+    sys.stdout.flush()
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
         task = bars.add_task(escape(printable(title)), total=total)
         yield lambda done: bars.update(task, completed=done)

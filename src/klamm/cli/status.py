@@ -12,6 +12,8 @@ from klamm.cli.text import printable
 
 FAILURE: Final = 1
 WRONG_USAGE: Final = 2
+# Only `klamm doctor` ends so.
+FINDING: Final = 3
 # What a shell reports of a program that these signals ended.
 INTERRUPTED: Final = 128 + signal.SIGINT
 PIPE_CLOSED: Final = 128 + signal.SIGPIPE

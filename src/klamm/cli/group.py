@@ -1,0 +1,329 @@
+"""`klamm group`: shows how far consumer groups are, and moves or deletes them."""
+
+import math
+import re
+import time
+from typing import TYPE_CHECKING, Annotated, Any, Final
+
+from typer import Option
+
+from klamm.cli.arguments import (
+    AsJson,
+    Bootstrap,
+    CommandConfig,
+    DryRun,
+    GroupName,
+    Yes,
+    new_app,
+    parse_seconds,
+)
+from klamm.cli.completion import topic_names
+from klamm.cli.connecting import CONNECT_SECONDS, Target, fail_missing, find_partitions, find_topic
+from klamm.cli.output import (
+    agreed,
+    note,
+    print_fields,
+    print_json,
+    print_records,
+    progress,
+    report,
+    say,
+    warn_of,
+)
+from klamm.cli.positions import POSITION_HELP, parse_position, resolve_position
+from klamm.cli.status import WRONG_USAGE, fail
+from klamm.errors import GroupIdNotFound
+from klamm.ops.wording import counted, duration, rate
+
+if TYPE_CHECKING:
+    from klamm import Admin, GroupDescription, TopicPartition
+    from klamm.ops.lag import GroupLag, PartitionLag
+    from klamm.ops.pace import Share
+
+# Clients commit every five seconds. So a lag of twice that is real, and the watch sees two commits.
+BEHIND_AFTER_SECONDS: Final = 10
+SAMPLE_SECONDS: Final = 12
+
+app = new_app("Show consumer groups and their lag; reset or delete them.")
+
+
+@app.command("list")
+def list_groups(
+    bootstrap: Bootstrap = None, command_config: CommandConfig = None, as_json: AsJson = False
+) -> None:
+    """List the groups, with their lag in records.
+
+    \b
+    Examples:
+      klamm group list
+      klamm group list --json
+    """
+    from klamm.ops.gaps import Gaps
+    from klamm.ops.lag import describe_all_groups, measure_lag
+
+    gaps = Gaps()
+    with Target(bootstrap, command_config).admin() as admin:
+        groups = describe_all_groups(admin, gaps)
+        is_whole = not gaps.reasons
+        lags = measure_lag(admin, groups, gaps)
+    rows = [_outline(lag) | {"members": len(lag.group.members)} for lag in lags]
+    if as_json:
+        print_json(rows)
+    else:
+        print_records({key: key for key in ("group", "type", "state", "members", "lag")}, rows)
+    warn_of(gaps.reasons)
+    if not is_whole:
+        fail("The list is not complete.")
+
+
+@app.command()
+def describe(
+    group_id: GroupName,
+    sample: Annotated[
+        float | None,
+        Option(
+            metavar="SECONDS",
+            parser=parse_seconds,
+            help=f"Watch so long, to tell when it will catch up. Default: {SAMPLE_SECONDS}, "
+            f"and only if it has members and is over {BEHIND_AFTER_SECONDS} s behind.",
+        ),
+    ] = None,
+    no_sample: Annotated[bool, Option("--no-sample", help="Do not watch.")] = False,
+    bootstrap: Bootstrap = None,
+    command_config: CommandConfig = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show who owns each partition, the lag, and the time to catch up.
+
+    The lag in time is the age of the oldest record that the group has not committed.
+
+    \b
+    Examples:
+      klamm group describe billing
+      klamm group describe billing --sample 60 --json
+    """
+    from klamm.ops.gaps import Gaps
+    from klamm.ops.lag import measure_lag, with_ages
+    from klamm.ops.pace import watch
+
+    target, gaps, shares = Target(bootstrap, command_config), Gaps(), []
+    with target.admin() as admin:
+        (lag,) = measure_lag(admin, [_find_group(admin, group_id)], gaps)
+        with target.onlooker() as consumer:
+            lag = with_ages(consumer, lag, gaps)
+        if not as_json:
+            _print_lag(lag)
+        is_behind = lag.group.members and (lag.seconds or 0) > BEHIND_AFTER_SECONDS
+        if not no_sample and (sample or is_behind):
+            with progress("Watching its commits", seconds := sample or SAMPLE_SECONDS) as on_progress:
+                shares = watch(admin, [lag], seconds, gaps, on_progress).get(group_id, [])
+    pace = _pace(lag, shares)
+    if as_json:
+        print_json(_description(lag) | pace)
+    elif shares:
+        catch_up = pace["catch_up_seconds"]
+        say()
+        print_fields(
+            {
+                "consumed": rate(pace["consumed_per_second"]),
+                "produced": rate(pace["produced_per_second"]),
+                "catches-up": "never, at these rates" if catch_up is None else f"in {duration(catch_up)}",
+            }
+        )
+    warn_of(gaps.reasons)
+
+
+@app.command()
+def reset(
+    group_id: GroupName,
+    to: Annotated[str, Option(metavar="POSITION", help=f"Where to read next: {POSITION_HELP}")],
+    topic: Annotated[
+        list[str] | None,
+        Option(
+            metavar="TOPIC[:P,...]",
+            autocompletion=topic_names,
+            help="A topic, or partitions of it. Repeatable.",
+        ),
+    ] = None,
+    all_topics: Annotated[
+        bool, Option("--all-topics", help="Every topic in which the group has offsets.")
+    ] = False,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    bootstrap: Bootstrap = None,
+    command_config: CommandConfig = None,
+    as_json: AsJson = False,
+) -> None:
+    """Move a stopped group's offsets, after showing what it would skip or read again.
+
+    \b
+    Examples:
+      klamm group reset billing --all-topics --to 2h
+      klamm group reset billing --topic orders:0,1 --to earliest --dry-run
+    """
+    if bool(topic) == all_topics:
+        fail("Give either --topic or --all-topics.", WRONG_USAGE)
+    position = parse_position(to, round(time.time() * 1000))
+    chosen = [_parse_topic(text) for text in topic or ()]
+    with Target(bootstrap, command_config).admin() as admin:
+        committed = _committed_by_stopped(admin, group_id, must_exist=all_topics, may_run=dry_run)
+        chosen = chosen or [(name, None) for name in sorted({each.topic for each in committed})]
+        if not chosen:
+            fail(f"Group {group_id!r} has no offsets. Name a topic with --topic.")
+        partitions = {
+            p for name, indexes in chosen for p in find_partitions(find_topic(admin, name), indexes)
+        }
+        offsets = resolve_position(admin, sorted(partitions), position)
+        moves = [new - committed[each] for each, new in offsets.items() if each in committed]
+        rows = [
+            each._asdict() | {"old_offset": committed.get(each), "new_offset": new}
+            for each, new in offsets.items()
+        ]
+        skipped, repeated = sum(n for n in moves if n > 0), -sum(n for n in moves if n < 0)
+
+        def show() -> None:
+            print_records(
+                {"topic": "topic", "partition": "partition", "old": "old_offset", "new": "new_offset"}, rows
+            )
+            say(f"The group will skip {counted(skipped, 'record')}, and read {repeated:,} again.")
+
+        if is_applied := agreed(show, f"Reset {group_id!r}?", yes=yes, dry_run=dry_run, as_json=as_json):
+            admin.alter_group_offsets(group_id, offsets)
+    result = {"group": group_id, "partitions": rows, "skipped": skipped, "repeated": repeated}
+    report(as_json, result, f"Reset {counted(len(rows), 'partition')}.", is_applied)
+
+
+@app.command()
+def delete(
+    group_id: GroupName,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    bootstrap: Bootstrap = None,
+    command_config: CommandConfig = None,
+    as_json: AsJson = False,
+) -> None:
+    """Delete a stopped group with its offsets.
+
+    \b
+    Examples:
+      klamm group delete billing
+      klamm group delete scratch --yes
+    """
+    with Target(bootstrap, command_config).admin() as admin:
+        committed = _committed_by_stopped(admin, group_id, must_exist=True, may_run=dry_run)
+        rows = [each._asdict() | {"offset": offset} for each, offset in committed.items()]
+        is_applied = agreed(
+            lambda: print_records({key: key for key in ("topic", "partition", "offset")}, rows),
+            f"Delete {group_id!r} and these offsets for good?",
+            yes=yes,
+            dry_run=dry_run,
+            as_json=as_json,
+        )
+        if is_applied:
+            admin.delete_group(group_id)
+    report(as_json, {"group": group_id, "partitions": rows}, f"Deleted {group_id!r}.", is_applied)
+
+
+def _find_group(admin: "Admin", group_id: str) -> "GroupDescription":
+    try:
+        return admin.describe_group(group_id)
+    except GroupIdNotFound:
+        fail_missing("group", group_id, lambda: admin.list_groups(timeout=CONNECT_SECONDS))
+
+
+def _committed_by_stopped(
+    admin: "Admin", group_id: str, must_exist: bool, may_run: bool
+) -> "dict[TopicPartition, int]":
+    try:
+        group = _find_group(admin, group_id) if must_exist else admin.describe_group(group_id)
+    except GroupIdNotFound:
+        note(f"There is no group {group_id!r} yet. This creates it.")
+        return {}
+    if group.members:
+        member = group.members[0]
+        refusal = (
+            f"Group {group_id!r} has {counted(len(group.members), 'member')}, such as {member.client_id!r} "
+            f"on {member.client_host.lstrip('/')}. Stop the group's consumers first."
+        )
+        if not may_run:
+            fail(refusal)
+        note(refusal)
+    return {each: at.offset for each, at in admin.list_group_offsets(group_id).items()}
+
+
+def _parse_topic(text: str) -> tuple[str, list[int] | None]:
+    if not (match := re.fullmatch("([^:]+)(?::([0-9]{1,10}(?:,[0-9]{1,10})*))?", text)):
+        fail(f"--topic takes a name, or one with partitions as in orders:0,1, and not {text!r}.", WRONG_USAGE)
+    return match[1], [int(index) for index in match[2].split(",")] if match[2] else None
+
+
+def _outline(lag: "GroupLag") -> dict[str, Any]:
+    return {"group": lag.group.group_id, "type": lag.group.type, "state": lag.group.state, "lag": lag.records}
+
+
+def _description(lag: "GroupLag") -> dict[str, Any]:
+    members = [
+        {
+            "member_id": member.member_id,
+            "instance_id": member.group_instance_id,
+            "client_id": member.client_id,
+            "host": member.client_host.lstrip("/"),
+            "partitions": len(member.assignment),
+        }
+        for member in lag.group.members
+    ]
+    return _outline(lag) | {
+        "lag_seconds": _rounded(lag.seconds),
+        "coordinator": lag.group.coordinator,
+        "assignor": lag.group.assignor,
+        "members": members,
+        "partitions": [_partition(p) for p in lag.partitions],
+    }
+
+
+def _partition(p: "PartitionLag") -> dict[str, Any]:
+    return p.partition._asdict() | {
+        "committed_offset": p.committed,
+        "end_offset": p.extent.end if p.extent else None,
+        "lag": p.records,
+        "lag_seconds": _rounded(p.seconds),
+        "member_id": p.owner.member_id if p.owner else None,
+    }
+
+
+def _pace(lag: "GroupLag", shares: "list[Share]") -> dict[str, Any]:
+    from klamm.ops.pace import catch_up_seconds
+
+    seconds = 0 if lag.seconds == 0 else catch_up_seconds(shares, BEHIND_AFTER_SECONDS)
+    return {
+        "consumed_per_second": _rounded(sum(share.consumed for share in shares) if shares else None),
+        "produced_per_second": _rounded(sum(share.produced for share in shares) if shares else None),
+        "catch_up_seconds": None if seconds == math.inf else _rounded(seconds),
+    }
+
+
+def _rounded(number: float | None) -> float | None:
+    return None if number is None else round(number, 3)
+
+
+def _print_lag(lag: "GroupLag") -> None:
+    def with_age(row: dict[str, Any]) -> dict[str, Any]:
+        return row | {"lag-time": None if row["lag_seconds"] is None else duration(row["lag_seconds"])}
+
+    described = with_age(_description(lag))
+    print_fields(
+        {k: described[k] for k in ("group", "type", "state", "coordinator", "assignor", "lag", "lag-time")}
+    )
+    say()
+    columns = {
+        "topic": "topic",
+        "partition": "partition",
+        "committed": "committed_offset",
+        "end": "end_offset",
+    }
+    columns |= {"lag": "lag", "lag-time": "lag-time", "owner": "member_id"}
+    print_records(columns, map(with_age, described["partitions"]))
+    if described["members"]:
+        say()
+        columns = {"member": "member_id", "instance": "instance_id", "client": "client_id", "host": "host"}
+        print_records(columns | {"partitions": "partitions"}, described["members"])
