@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from klamm.broker.embedded.broker import Broker
     from klamm.client.admin.admin import Admin, AsyncAdmin
     from klamm.client.admin.results import (
+        Acl,
         BrokerDescription,
         ClusterDescription,
         ConfigEntry,
@@ -20,11 +21,13 @@ if TYPE_CHECKING:
         MemberDescription,
         PartitionDescription,
         ProducerDescription,
+        Quota,
         Reassignment,
         ReplicaDescription,
         TopicDescription,
         TransactionDescription,
         TransactionListing,
+        UserListing,
     )
     from klamm.client.consumer.asynchronous import AsyncConsumer
     from klamm.client.consumer.blocking import Consumer
@@ -40,6 +43,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Acl",
     "Admin",
     "AsyncAdmin",
     "AsyncConsumer",
@@ -61,6 +65,7 @@ __all__ = [
     "Producer",
     "ProducerDescription",
     "ProducerPool",
+    "Quota",
     "Reassignment",
     "Record",
     "RecordMetadata",
@@ -70,6 +75,7 @@ __all__ = [
     "TopicPartition",
     "TransactionDescription",
     "TransactionListing",
+    "UserListing",
     "__version__",
     "errors",
     "testing",
@@ -77,6 +83,7 @@ __all__ = [
 
 # Where each name is defined. A submodule is its own home.
 _HOMES = {
+    "Acl": "klamm.client.admin.results",
     "Admin": "klamm.client.admin.admin",
     "AsyncAdmin": "klamm.client.admin.admin",
     "AsyncConsumer": "klamm.client.consumer.asynchronous",
@@ -98,6 +105,7 @@ _HOMES = {
     "Producer": "klamm.client.producer.blocking",
     "ProducerDescription": "klamm.client.admin.results",
     "ProducerPool": "klamm.client.producer.pool",
+    "Quota": "klamm.client.admin.results",
     "Reassignment": "klamm.client.admin.results",
     "Record": "klamm.client.consumer.record",
     "RecordMetadata": "klamm.client.producer.outcome",
@@ -107,6 +115,7 @@ _HOMES = {
     "TopicPartition": "klamm.client.types",
     "TransactionDescription": "klamm.client.admin.results",
     "TransactionListing": "klamm.client.admin.results",
+    "UserListing": "klamm.client.admin.results",
     "errors": "klamm.errors",
     "testing": "klamm.testing",
 }

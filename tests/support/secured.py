@@ -15,6 +15,8 @@ PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 # The users of the PLAIN mechanism. A test creates those of SCRAM.
 PASSWORDS = {"admin": "admin-secret", "ann": "ann-secret", "bob": "bob-secret"}
 KEY_PASSWORD = "key-secret"
+# Kafka lets a connection log in again only once a second.
+SESSION_MS = 1500
 PLAIN_MODULE = "org.apache.kafka.common.security.plain.PlainLoginModule"
 SCRAM_MODULE = "org.apache.kafka.common.security.scram.ScramLoginModule"
 STANDARD_AUTHORIZER = "org.apache.kafka.metadata.authorizer.StandardAuthorizer"
@@ -147,9 +149,13 @@ def certificates(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def secured_kafka(certificates, tmp_path_factory):
-    """One Secured for the whole pytest process. Name your own topics and SCRAM users."""
+    """One Secured for the whole pytest process. Name your own topics and SCRAM users.
+
+    A login by SCRAM-SHA-512 over SASL_SSL lasts only SESSION_MS.
+    """
     secured = Secured(certificates)
-    with secured.kafka(tmp_path_factory.mktemp("secured-kafka")):
+    config = {"listener.name.sasl_ssl.scram-sha-512.connections.max.reauth.ms": SESSION_MS}
+    with secured.kafka(tmp_path_factory.mktemp("secured-kafka"), config):
         yield secured
 
 

@@ -17,6 +17,7 @@ from klamm.client.link import Link
 from klamm.client.metadata import MetadataCache, Topic
 from klamm.client.options import ClientOptions
 from klamm.client.retry import Backoff, check, error_for, retry
+from klamm.client.security import security_for
 from klamm.errors import (
     ClientClosed,
     CoordinatorNotAvailable,
@@ -26,7 +27,9 @@ from klamm.errors import (
     RebootstrapRequired,
     UnknownTopicOrPartition,
 )
+from klamm.net import probes
 from klamm.net.address import Address
+from klamm.net.dial import Security
 from klamm.net.network import Network
 from klamm.net.sockets import SocketNetwork
 from klamm.protocol.messages import find_coordinator, metadata
@@ -63,8 +66,14 @@ class Brokers:
     """May be made on any thread, and is then used on one loop only."""
 
     def __init__(
-        self, bootstrap: list[Address], options: ClientOptions, surroundings: Surroundings | None = None
+        self,
+        bootstrap: list[Address],
+        options: ClientOptions,
+        surroundings: Surroundings | None = None,
+        security: Security | None = None,
     ) -> None:
+        """`security` is what `security_for` made of the options, if the caller has it already."""
+        self._security = security or security_for(options)
         self.surroundings = surroundings or Surroundings()
         self.metadata = MetadataCache()
         random = self.surroundings.random
@@ -258,7 +267,7 @@ class Brokers:
         )
         try:
             async with asyncio.timeout(seconds):
-                link = await Link.open(self.surroundings.network, address, self._options)
+                link = await self._dial(address)
         except (OSError, KafkaError) as error:
             trouble.failures += 1
             trouble.retry_at = loop.time() + self._reconnect.after(trouble.failures)
@@ -270,6 +279,18 @@ class Brokers:
         self._links = {key: link for key, link in self._links.items() if not link.is_closed}
         self._links[address, lane] = link
         return link
+
+    async def _dial(self, address: Address) -> Link:
+        network, security, client_id = self.surroundings.network, self._security, self._options["client_id"]
+        links = self._links.values()
+        if security.credentials is None and links and all(link.was_turned_away for link in links):
+            await probes.check_no_login_is_needed(network, address, client_id, security)
+        try:
+            return await Link.open(network, address, self._options, security)
+        except (NetworkError, ConnectionResetError, BrokenPipeError):
+            if not any(link.has_answered for link in links):
+                await probes.check_tls_is_as_expected(network, address, client_id, security)
+            raise
 
     def _unreachable(self, address: Address, why: str) -> NetworkError:
         text = f"Cannot connect to {address} ({why.rstrip('.')})."

@@ -1,6 +1,7 @@
 """One connection to one broker, and the API versions that both ends speak."""
 
 import asyncio
+import math
 from functools import partial
 from typing import Any, Final, Self
 
@@ -10,12 +11,15 @@ from klamm.client.retry import check
 from klamm.errors import NetworkError, UnsupportedVersion
 from klamm.net.address import Address
 from klamm.net.channel import Channel
+from klamm.net.dial import Security, dial
 from klamm.net.network import Network
 from klamm.protocol.messages import api_versions
 from klamm.protocol.schema import NEVER, Api, RequestT, ResponseT
 
 # The first that carries features. Kafka has had it since 2.4.
 _API_VERSIONS_VERSION: Final = 3
+# A broker with this ApiVersions answers at once when it throttles. An older one has waited itself (KIP-219).
+_CLIENTS_WAIT_SINCE: Final = 2
 _FULL_SOCKET_SECONDS: Final = 0.002
 
 
@@ -28,13 +32,16 @@ class Link:
         self._request_timeout = request_timeout
         self._versions: dict[int, range] = {}
         self._why_closed = ""
+        self.has_answered = False
+        self._throttled_until = -math.inf
 
     @classmethod
-    async def open(cls, network: Network, address: Address, options: ClientOptions) -> Self:
-        """Connect and shake hands. Raises OSError or NetworkError."""
-        stream = await network.connect(address)
-        # TLS belongs here, around the stream, and SASL after the versions are known.
-        link = cls(Channel(stream, options["client_id"]), str(address), options["request_timeout_ms"] / 1000)
+    async def open(
+        cls, network: Network, address: Address, options: ClientOptions, security: Security
+    ) -> Self:
+        """Connect, shake hands and log in. Raises what `dial` does."""
+        channel = await dial(network, address, options["client_id"], security)
+        link = cls(channel, str(address), options["request_timeout_ms"] / 1000)
         try:
             await link._learn_versions()
         except BaseException:
@@ -56,6 +63,11 @@ class Link:
     @property
     def is_closed(self) -> bool:
         return self._channel.is_closed
+
+    @property
+    def was_turned_away(self) -> bool:
+        """Whether the broker told its versions and then hung up, as one does that waits for a login."""
+        return self.is_closed and not (self.has_answered or self._why_closed)
 
     def supports(self, api: Api[Any, Any], version: int = 0) -> bool:
         """Whether the broker has this version of the API, or a later one."""
@@ -81,7 +93,8 @@ class Link:
         """Requests leave in the order of these calls. The future fails with NetworkError or not at all.
 
         `timeout` is in seconds, and `request_timeout_ms` by default. Responses come in order, so a late one
-        holds up all that follow: it closes the link, even if its caller has stopped waiting.
+        holds up all that follow: it closes the link, even if its caller has stopped waiting. The time
+        for which the broker throttles the link does not count.
         """
         loop = asyncio.get_running_loop()
         answer: asyncio.Future[ResponseT] = loop.create_future()
@@ -90,7 +103,7 @@ class Link:
             return answer
         seconds = self._request_timeout if timeout is None else timeout
         response = self._channel.send(api, version, request)
-        timer = loop.call_later(seconds, self.close, f"No answer to {api.name} came in {seconds:g} s.")
+        timer = loop.call_later(seconds, self._time_out, api, response, seconds)
         response.add_done_callback(partial(self._pass_on, api, timer, answer))
         return answer
 
@@ -101,7 +114,7 @@ class Link:
         deadline = loop.time() + self._request_timeout
 
         def look() -> None:
-            if loop.time() >= deadline:
+            if loop.time() >= max(deadline, self._throttled_until + self._request_timeout):
                 self.close(f"The broker took no data for {self._request_timeout:g} s.")
             if self.is_closed:
                 why = self._why_closed or "The connection was closed."
@@ -116,6 +129,21 @@ class Link:
         loop.call_soon(look)
         return taken
 
+    def _time_out(self, api: Api[Any, Any], response: asyncio.Future[Any], seconds: float) -> None:
+        if response.done():
+            return
+        loop = asyncio.get_running_loop()
+        if (left := self._throttled_until + seconds - loop.time()) > 0:
+            loop.call_later(left, self._time_out, api, response, seconds)
+        else:
+            self.close(f"No answer to {api.name} came in {seconds:g} s.")
+
+    def _obey_throttle(self, milliseconds: int) -> None:
+        if milliseconds > 0 and self.supports(api_versions.API, _CLIENTS_WAIT_SINCE):
+            now = asyncio.get_running_loop().time()
+            self._throttled_until = max(self._throttled_until, now + milliseconds / 1000)
+            self._channel.pause(self._throttled_until - now)
+
     def _pass_on(
         self,
         api: Api[Any, ResponseT],
@@ -125,6 +153,9 @@ class Link:
     ) -> None:
         timer.cancel()
         error = response.exception()
+        if error is None:
+            self.has_answered = True
+            self._obey_throttle(getattr(response.result(), "throttle_time_ms", 0))
         if answer.done():
             return
         if error is None:

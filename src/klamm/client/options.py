@@ -6,7 +6,10 @@ default and limits. `resolve` checks what was given against that, and fills in t
 
 import difflib
 import functools
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from os import PathLike
+from ssl import SSLContext
 from types import NoneType, UnionType
 from typing import (
     Annotated,
@@ -24,6 +27,7 @@ from typing import (
     get_type_hints,
 )
 
+from klamm.client.security_keys import SECURITY_RULES, check_stores
 from klamm.errors import ConfigError
 from klamm.net.address import Address
 
@@ -41,6 +45,14 @@ class Option(NamedTuple):
     # For numbers. Most end up in a 32-bit field.
     minimum: int = 0
     maximum: int = INT32_MAX
+    is_secret: bool = False
+
+
+class _Secret(str):
+    """Stays out of the repr of whatever holds the options."""
+
+    def __repr__(self) -> str:
+        return "<hidden>"
 
 
 class ClientOptions(TypedDict, total=False):
@@ -55,6 +67,26 @@ class ClientOptions(TypedDict, total=False):
     socket_connection_setup_timeout_ms: Annotated[int, Option(10_000, minimum=1)]
     metadata_max_age_ms: Annotated[int, Option(300_000, minimum=1)]
 
+    # Under kafka-python's names. It has none for PEM text, so those three are librdkafka's.
+    security_protocol: Annotated[
+        Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], Option("PLAINTEXT")
+    ]
+    sasl_mechanism: Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None, Option(None)]
+    sasl_plain_username: Annotated[str | None, Option(None)]
+    sasl_plain_password: Annotated[str | None, Option(None, is_secret=True)]
+    ssl_context: Annotated[SSLContext | None, Option(None)]
+    ssl_check_hostname: Annotated[bool | None, Option(None)]
+    ssl_cafile: Annotated[str | PathLike[str] | None, Option(None)]
+    ssl_certfile: Annotated[str | PathLike[str] | None, Option(None)]
+    ssl_keyfile: Annotated[str | PathLike[str] | None, Option(None)]
+    ssl_crlfile: Annotated[str | PathLike[str] | None, Option(None)]
+    ssl_password: Annotated[str | None, Option(None, is_secret=True)]
+    ssl_ciphers: Annotated[str | None, Option(None)]
+    ssl_ca_pem: Annotated[str | None, Option(None)]
+    # It may have the key among the certificates.
+    ssl_certificate_pem: Annotated[str | None, Option(None, is_secret=True)]
+    ssl_key_pem: Annotated[str | None, Option(None, is_secret=True)]
+
 
 def parse_servers(servers: Servers) -> list[Address]:
     """Takes "host:port,host:port", or a list of such."""
@@ -68,7 +100,7 @@ def parse_servers(servers: Servers) -> list[Address]:
     if not names:
         raise ConfigError('No bootstrap server was given. Pass one as "HOST:PORT".')
     try:
-        return [Address.parse(name.removeprefix("PLAINTEXT://")) for name in names]
+        return [Address.parse(re.sub("^(SASL_)?(PLAINTEXT|SSL)://", "", name, flags=re.I)) for name in names]
     except ValueError as error:
         raise ConfigError(f"The bootstrap server {error}.") from None
 
@@ -81,11 +113,18 @@ def resolve(schema: type[OptionsT], given: Mapping[str, object]) -> OptionsT:
             raise ConfigError(f"There is no option {name!r}.{_nearest(name, declared)}")
         hint, option = declared[name]
         if not _matches(value, hint):
-            raise ConfigError(f"{name} must be {_describe(hint)}, not {value!r}.")
+            # Bytes in place of a path may be a key.
+            is_hidden = option.is_secret or (name.startswith("ssl_") and isinstance(value, bytes))
+            shown = type(value).__name__ if is_hidden else repr(value)
+            raise ConfigError(f"{name} must be {_describe(hint)}, not {shown}.")
         is_number = type(value) in (int, float) and get_origin(hint) is not Literal
         if is_number and not option.minimum <= cast(float, value) <= option.maximum:
             raise ConfigError(f"{name} must be from {option.minimum:,} to {option.maximum:,}, not {value!r}.")
-    return cast(OptionsT, {name: given.get(name, option.default) for name, (_, option) in declared.items()})
+    options = {name: given.get(name, option.default) for name, (_, option) in declared.items()}
+    for name, (_, option) in declared.items():
+        if option.is_secret and options[name] is not None:
+            options[name] = _Secret(options[name])
+    return cast(OptionsT, options)
 
 
 @functools.cache
@@ -154,7 +193,6 @@ def only(*allowed: str) -> Rule:
 _COMMON_RULES: Final[dict[str, dict[str, Rule]]] = {
     "java": {
         "bootstrap.servers": rename("bootstrap_servers"),
-        "security.protocol": only("PLAINTEXT"),
         "client.dns.lookup": only("use_all_dns_ips"),
         "metadata.recovery.strategy": only("rebootstrap"),
         "interceptor.classes": only(""),
@@ -171,7 +209,6 @@ _COMMON_RULES: Final[dict[str, dict[str, Rule]]] = {
     "librdkafka": {
         "bootstrap.servers": rename("bootstrap_servers"),
         "metadata.broker.list": rename("bootstrap_servers"),
-        "security.protocol": only("PLAINTEXT"),
         "client.dns.lookup": only("use_all_dns_ips"),
         "metadata.recovery.strategy": only("rebootstrap"),
         "api.version.request": only("true"),
@@ -180,6 +217,7 @@ _COMMON_RULES: Final[dict[str, dict[str, Rule]]] = {
         "topic.metadata.refresh.interval.ms": rename("metadata_max_age_ms"),
         "broker.version.fallback": ignore,
         "connections.max.idle.ms": ignore,
+        "ssl.cipher.suites": rename("ssl_ciphers"),
         "debug": ignore,
         "enable.metrics.push": ignore,
         "log.connection.close": ignore,
@@ -204,16 +242,18 @@ def translate(
         raise ConfigError(f"dialect must be 'java' or 'librdkafka', not {dialect!r}.")
     declared = _declared(schema)
     known = {name.replace("_", "."): rename(name) for name in declared}
-    known |= {**_COMMON_RULES[dialect], **rules.get(dialect, {})}
+    known |= {**SECURITY_RULES, **_COMMON_RULES[dialect], **rules.get(dialect, {})}
+    check_stores(config)
     options: dict[str, Any] = {}
     sources: dict[str, str] = {}
     for key, given in config.items():
         if key not in known:
-            raise ConfigError(f"Klamm cannot honour the {dialect} setting {key!r}.{_nearest(key, known)}")
+            raise _unknown(key, dialect, known)
         try:
             translated = known[key](given)
         except ValueError as error:
-            raise ConfigError(f"Klamm cannot honour {key}={given!r}: {error}.") from None
+            setting = key if key.endswith((".password", ".jaas.config")) else f"{key}={given!r}"
+            raise ConfigError(f"Klamm cannot honour {setting}: {str(error).rstrip('.')}.") from None
         for name, value in translated.items():
             parsed = _parse(value, declared[name][0]) if name in declared else value
             if options.setdefault(name, parsed) != parsed:
@@ -222,6 +262,16 @@ def translate(
     if "bootstrap_servers" not in options:
         raise ConfigError("The config has no bootstrap.servers.")
     return options.pop("bootstrap_servers"), options
+
+
+def _unknown(key: str, dialect: Dialect, known: Iterable[str]) -> ConfigError:
+    # In a properties file, each further line of a PEM key that lacks its backslashes is read as a setting.
+    if re.fullmatch(r"[A-Za-z0-9+/]+", str(key)) and not (key.isalpha() and key[1:].islower()):
+        return ConfigError(
+            "One setting's name looks like part of a secret, so it is not shown. In a properties file, end "
+            "each line of a long value but the last with a backslash."
+        )
+    return ConfigError(f"Klamm cannot honour the {dialect} setting {key!r}.{_nearest(key, known)}")
 
 
 def _parse(value: object, hint: Any) -> object:

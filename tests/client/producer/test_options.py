@@ -86,6 +86,7 @@ def test_a_java_properties_file_is_translated():
             "compression_type": "zstd",
             "compression_level": 7,
             "key_serializer": "text",
+            "security_protocol": "PLAINTEXT",
         },
     )
 

@@ -5,13 +5,16 @@ import weakref
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, Concatenate, Final, ParamSpec, Self, TypeVar, Unpack
 
+from klamm.client.admin.acls import AclCalls
 from klamm.client.admin.cluster import ClusterCalls
 from klamm.client.admin.configs import ConfigCalls
 from klamm.client.admin.core import AdminOptions
 from klamm.client.admin.groups import GroupCalls
+from klamm.client.admin.quotas import QuotaCalls
 from klamm.client.admin.records import RecordCalls
 from klamm.client.admin.topics import TopicCalls
 from klamm.client.admin.transactions import TransactionCalls
+from klamm.client.admin.users import UserCalls
 from klamm.client.io_thread import IoThread
 from klamm.client.options import Dialect, Servers, ignore, translate
 
@@ -22,7 +25,17 @@ T = TypeVar("T")
 _RULES: Final = {"java": {"retries": ignore}}
 
 
-class AsyncAdmin(TopicCalls, ConfigCalls, RecordCalls, GroupCalls, ClusterCalls, TransactionCalls):
+class AsyncAdmin(
+    TopicCalls,
+    ConfigCalls,
+    RecordCalls,
+    GroupCalls,
+    ClusterCalls,
+    TransactionCalls,
+    AclCalls,
+    UserCalls,
+    QuotaCalls,
+):
     """Administers a Klamm or Kafka cluster. It connects when it is first used.
 
     Each call retries until its `timeout`, in seconds. A call about one thing raises that thing's error. A
@@ -121,3 +134,14 @@ class Admin:
     describe_producers = _blocking(AsyncAdmin.describe_producers)
     fence_producer = _blocking(AsyncAdmin.fence_producer)
     abort_transaction = _blocking(AsyncAdmin.abort_transaction)
+
+    list_acls = _blocking(AsyncAdmin.list_acls)
+    create_acls = _blocking(AsyncAdmin.create_acls)
+    delete_acls = _blocking(AsyncAdmin.delete_acls)
+
+    list_users = _blocking(AsyncAdmin.list_users)
+    set_user_password = _blocking(AsyncAdmin.set_user_password)
+    delete_user = _blocking(AsyncAdmin.delete_user)
+
+    list_quotas = _blocking(AsyncAdmin.list_quotas)
+    alter_quota = _blocking(AsyncAdmin.alter_quota)

@@ -33,6 +33,9 @@ T = TypeVar("T")
 
 # How many coordinators are asked about their groups at once.
 MAX_CALLS_AT_ONCE: Final = 32
+# The longest wait for a change of ACLs, users or quotas to show on every broker.
+SPREADING_SECONDS: Final = 5.0
+_LOOK_AGAIN_SECONDS: Final = 0.02
 
 
 class AdminOptions(ClientOptions, total=False):
@@ -278,6 +281,26 @@ class AdminCore:
         found = response.coordinators[0] if response.coordinators else response
         check(found.error_code, f"Finding the coordinator of {key!r}", found.error_message)
         return found.node_id
+
+    async def _await_everywhere(
+        self, deadline: float | None, is_current: Callable[[int], Awaitable[bool]]
+    ) -> None:
+        """Give the brokers time to learn of a change that is made, since the next client may ask any.
+
+        It is no error if they never show it: somebody may have changed it again, or taken our right to look.
+        """
+        soon = deadline_in(SPREADING_SECONDS)
+        assert soon is not None
+
+        async def check_one(node_id: int) -> None:
+            # One that we cannot reach will catch up before it serves anybody.
+            with suppress(KafkaError):
+                while not await is_current(node_id):
+                    await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(soon if deadline is None else min(soon, deadline)):
+                await together(map(check_one, list(self._brokers.metadata.addresses)))
 
     async def _ask_controller(self, api: Api[RequestT, ResponseT], request: RequestT) -> ResponseT:
         link = await self._controller()

@@ -1,7 +1,7 @@
 """What the admin client returns. States are spelt as the broker spells them; what it does not say is None."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from klamm.client.types import TopicPartition
 
@@ -163,3 +163,61 @@ class TransactionDescription:
     start_timestamp: int | None
     coordinator: int
     partitions: list[TopicPartition]
+
+
+ResourceType: TypeAlias = Literal["topic", "group", "cluster", "transactional_id", "delegation_token", "user"]
+Operation: TypeAlias = Literal[
+    "all",
+    "read",
+    "write",
+    "create",
+    "delete",
+    "alter",
+    "describe",
+    "cluster_action",
+    "describe_configs",
+    "alter_configs",
+    "idempotent_write",
+    "create_tokens",
+    "describe_tokens",
+    "two_phase_commit",
+]
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Acl:
+    """One rule. The principal is "User:NAME" or "User:*". The literal name "*" stands for every resource of
+    its type, and the cluster's is "kafka-cluster"."""
+
+    principal: str
+    operation: Operation
+    resource_type: ResourceType
+    resource_name: str
+    pattern_type: Literal["literal", "prefixed"] = "literal"
+    permission: Literal["allow", "deny"] = "allow"
+    host: str = "*"
+
+    def __str__(self) -> str:
+        star = "*" if self.pattern_type == "prefixed" else ""
+        return (
+            f"{self.permission} {self.principal} to {self.operation} "
+            f"{self.resource_type} {self.resource_name}{star} from {self.host}"
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class UserListing:
+    """A SCRAM user. `iterations` has an entry for each mechanism by which the user can log in."""
+
+    name: str
+    iterations: dict[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Quota:
+    """The limits of a user, a client id, both together, or an address. "<default>" stands for all others."""
+
+    user: str | None
+    client_id: str | None
+    ip: str | None
+    limits: dict[str, float]

@@ -23,9 +23,11 @@ from klamm.client.producer.serializers import Serializer, serializer_for
 from klamm.client.producer.session import IdempotentSession
 from klamm.client.producer.transactions import State, Transactions
 from klamm.client.retry import deadline_in
+from klamm.client.security import security_for
 from klamm.client.types import GroupMetadata, OffsetAndMetadata, TopicPartition
 from klamm.errors import BufferFull, ClientClosed, IllegalState, InvalidTopic, KlammError, TimedOut
 from klamm.net.address import Address
+from klamm.net.dial import Security
 
 logger = logging.getLogger("klamm.producer")
 
@@ -39,16 +41,19 @@ class Settings(NamedTuple):
     key_serializer: Callable[[Any], object] | None
     value_serializer: Callable[[Any], object] | None
     options: ProducerOptions
+    security: Security
 
     @classmethod
     def check(
         cls, servers: Servers, keys: Serializer[Any], values: Serializer[Any], options: Mapping[str, Any]
     ) -> "Settings":
+        resolved = resolve_options(options)
         return cls(
             parse_servers(servers),
             serializer_for("key_serializer", keys),
             serializer_for("value_serializer", values),
-            resolve_options(options),
+            resolved,
+            security_for(resolved),
         )
 
 
@@ -62,7 +67,7 @@ class Core:
         self.io = io
         self.loop = None if io is None else io.loop
         self.is_closed = False
-        self._brokers = Brokers(settings.bootstrap, options, surroundings)
+        self._brokers = Brokers(settings.bootstrap, options, surroundings, settings.security)
         self.accumulator = Accumulator(
             self,
             settings.key_serializer,

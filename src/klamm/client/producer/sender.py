@@ -30,6 +30,7 @@ from klamm.errors import (
     TimedOut,
     UnsupportedVersion,
 )
+from klamm.net.dial import REFUSALS
 
 logger = logging.getLogger("klamm.producer")
 
@@ -257,7 +258,7 @@ class Sender:
         if link is None:
             if not node.is_connecting:
                 node.is_connecting = True
-                self.start(self._connect(node_id, node, [outbox.slot.topic for outbox in outboxes]))
+                self.start(self._connect(node_id, node, outboxes))
             return
         try:
             version = self._requests.version(link, self.session.max_produce_version)
@@ -309,12 +310,15 @@ class Sender:
             self._busy[outbox] = self._busy.pop(outbox)
         return cargo
 
-    async def _connect(self, node_id: int, node: _Node, topics: list[str]) -> None:
+    async def _connect(self, node_id: int, node: _Node, outboxes: list[Outbox]) -> None:
         try:
             await self._brokers.link(node_id, LANE)
         except KafkaError as error:
             self.note_trouble(error)
-            self._topics.refresh(topics)
+            # Other connections may still be logged in, so metadata would not bring this out.
+            for outbox in outboxes if isinstance(error, REFUSALS) else ():
+                self._fail(outbox, error)
+            self._topics.refresh(outbox.slot.topic for outbox in outboxes)
             await asyncio.sleep(self._brokers.backoff.after(1))
         node.is_connecting = False
         self.wake()

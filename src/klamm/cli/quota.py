@@ -1,0 +1,136 @@
+"""`klamm quota`: how much a user or a client may ask of each broker."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, TypeAlias
+
+from typer import Argument, Option
+
+from klamm.cli.arguments import AsJson, Bootstrap, CommandConfig, Yes, new_app
+from klamm.cli.connecting import Target
+from klamm.cli.output import confirm, print_json, print_table
+from klamm.cli.status import WRONG_USAGE, fail
+
+if TYPE_CHECKING:
+    from klamm import Quota
+
+User: TypeAlias = Annotated[str | None, Option(metavar="NAME", help="A user's name, or '<default>'.")]
+ClientId: TypeAlias = Annotated[str | None, Option(metavar="NAME", help="A client.id, or '<default>'.")]
+Ip: TypeAlias = Annotated[
+    str | None, Option(metavar="ADDRESS", help="For Kafka's connection_creation_rate: one, or '<default>'.")
+]
+
+app = new_app("List, set and delete the quotas of users and clients.")
+
+
+@app.command("list")
+def list_quotas(
+    bootstrap: Bootstrap = None, command_config: CommandConfig = None, as_json: AsJson = False
+) -> None:
+    """List every quota.
+
+    \b
+    Example:
+      klamm quota list
+    """
+    with Target(bootstrap, command_config).admin() as admin:
+        _print(admin.list_quotas(), as_json)
+
+
+@app.command("set")
+def set_quota(
+    limits: Annotated[
+        list[str],
+        Argument(metavar="KEY=VALUE...", help="producer_byte_rate or consumer_byte_rate, in bytes a second."),
+    ],
+    user: User = None,
+    client_id: ClientId = None,
+    ip: Ip = None,
+    bootstrap: Bootstrap = None,
+    command_config: CommandConfig = None,
+    as_json: AsJson = False,
+) -> None:
+    """Set limits, which hold for each broker, and print them. The others stay.
+
+    '<default>' stands for each user or client id that has no limit of its own.
+
+    \b
+    Examples:
+      klamm quota set --user ann producer_byte_rate=1048576
+      klamm quota set --user '<default>' consumer_byte_rate=10e6
+    """
+    from klamm import Quota
+
+    _check_whose(user, client_id, ip)
+    values = dict(map(_limit, limits))
+    with Target(bootstrap, command_config).admin() as admin:
+        admin.alter_quota(values, user=user, client_id=client_id, ip=ip)
+    _print([Quota(user, client_id, ip, values)], as_json)
+
+
+@app.command()
+def delete(
+    keys: Annotated[list[str] | None, Argument(metavar="[KEY]...", help="Default: all of them")] = None,
+    user: User = None,
+    client_id: ClientId = None,
+    ip: Ip = None,
+    yes: Yes = False,
+    bootstrap: Bootstrap = None,
+    command_config: CommandConfig = None,
+    as_json: AsJson = False,
+) -> None:
+    """Delete limits, and print them. It asks first.
+
+    \b
+    Examples:
+      klamm quota delete --user ann
+      klamm quota delete --client-id backfill consumer_byte_rate
+    """
+    from klamm import Quota
+
+    _check_whose(user, client_id, ip)
+    with Target(bootstrap, command_config).admin() as admin:
+        quotas = {(quota.user, quota.client_id, quota.ip): quota.limits for quota in admin.list_quotas()}
+        held = quotas.get((user, client_id, ip), {})
+        missing = [key for key in keys or () if key not in held]
+        if missing or not held:
+            fail(
+                f"There is no such {' or '.join(missing) or 'quota'}. `klamm quota list` shows what there is."
+            )
+        chosen = {key: held[key] for key in keys or held}
+        confirm(f"Delete {', '.join(f'{key}={_text(value)}' for key, value in chosen.items())}?", yes)
+        admin.alter_quota(dict.fromkeys(chosen), user=user, client_id=client_id, ip=ip)
+    _print([Quota(user, client_id, ip, chosen)], as_json)
+
+
+def _check_whose(user: str | None, client_id: str | None, ip: str | None) -> None:
+    if (user is None and client_id is None) == (ip is None):
+        fail("Say whose quota it is: --user, --client-id or both, or else --ip.", WRONG_USAGE)
+    if user is not None and user.startswith("User:"):
+        fail(f"A quota takes the bare name: --user {user.removeprefix('User:')!r}.", WRONG_USAGE)
+
+
+def _limit(text: str) -> tuple[str, float]:
+    key, _, value = text.partition("=")
+    try:
+        number = float(value)
+    except ValueError:
+        number = 0
+    if not (key and 0 < number < float("inf")):
+        fail(
+            f"{text!r} is not KEY=VALUE with a number above 0, as in producer_byte_rate=1048576.", WRONG_USAGE
+        )
+    return key, number
+
+
+def _text(value: float) -> str:
+    return f"{value:.0f}" if value.is_integer() else str(value)
+
+
+def _print(quotas: "list[Quota]", as_json: bool) -> None:
+    if as_json:
+        print_json([asdict(quota) for quota in quotas])
+    else:
+        rows = [
+            (q.user, q.client_id, q.ip, key, _text(value)) for q in quotas for key, value in q.limits.items()
+        ]
+        print_table(("user", "client-id", "ip", "key", "value"), rows)
