@@ -281,15 +281,16 @@ class Brokers:
         return link
 
     async def _dial(self, address: Address) -> Link:
+        """Until some broker has answered, one that hangs up may expect another security protocol."""
         network, security, client_id = self.surroundings.network, self._security, self._options["client_id"]
         links = self._links.values()
-        if security.credentials is None and links and all(link.was_turned_away for link in links):
-            await probes.check_no_login_is_needed(network, address, client_id, security)
+        if links and all(link.was_turned_away for link in links):
+            await probes.check_protocol(network, address, client_id, security)
         try:
             return await Link.open(network, address, self._options, security)
         except (NetworkError, ConnectionResetError, BrokenPipeError):
             if not any(link.has_answered for link in links):
-                await probes.check_tls_is_as_expected(network, address, client_id, security)
+                await probes.check_protocol(network, address, client_id, security)
             raise
 
     def _unreachable(self, address: Address, why: str) -> NetworkError:

@@ -19,39 +19,37 @@ _EMPTY_HELLO: Final = bytes.fromhex("16 0301 0004 01 000000")
 _ALERT: Final = bytes.fromhex("15 03")
 
 
-async def check_tls_is_as_expected(
-    network: Network, address: Address, client_id: str, ours: Security
-) -> None:
-    """Raises WrongSecurityProtocol. The caller sets the time limit."""
-    uses_sasl = ours.credentials is not None
-    with suppress(OSError, NetworkError):
-        if ours.tls is None:
-            if await _speaks_tls(network, address):
-                raise WrongSecurityProtocol(
-                    f"The listener at {address} uses TLS, but the security protocol is {ours.protocol}. "
-                    f"Set it to {'SASL_SSL' if uses_sasl else 'SSL or SASL_SSL'}."
-                )
-            return
-        with closing(await dial(network, address, client_id, Security())) as channel:
-            await channel.send(api_versions.API, 0, api_versions.ApiVersionsRequest())
-        raise WrongSecurityProtocol(
-            f"The listener at {address} does not use TLS, but the security protocol is {ours.protocol}. "
-            f"Use the port of a listener that does, or {protocol_name(tls=False, sasl=uses_sasl)}."
+async def check_protocol(network: Network, address: Address, client_id: str, ours: Security) -> None:
+    """Raises WrongSecurityProtocol, or another of dial's refusals. The caller sets the time limit."""
+    uses_tls, uses_sasl = ours.tls is not None, ours.credentials is not None
+
+    def refusal(finding: str, remedy: str) -> WrongSecurityProtocol:
+        return WrongSecurityProtocol(
+            f"The listener at {address} {finding}, but the security protocol is {ours.protocol}. {remedy}."
         )
 
-
-async def check_no_login_is_needed(
-    network: Network, address: Address, client_id: str, ours: Security
-) -> None:
-    """For a client without credentials. Raises as `check_tls_is_as_expected` does."""
-    with suppress(OSError, NetworkError), closing(await dial(network, address, client_id, ours)) as channel:
-        offer = await channel.send(sasl_handshake.API, 1, sasl_handshake.SaslHandshakeRequest(""))
-        if offer.error_code == UnsupportedSaslMechanism.code and offer.mechanisms:
-            raise WrongSecurityProtocol(
-                f"The listener at {address} demands a login, but the security protocol is {ours.protocol}. "
-                f"Set it to {protocol_name(tls=ours.tls is not None, sasl=True)}, with a user name, a "
-                f"password and one of the mechanisms {', '.join(offer.mechanisms)}."
+    with suppress(OSError, NetworkError):
+        if not uses_tls and await _speaks_tls(network, address):
+            raise refusal("uses TLS", f"Set it to {'SASL_SSL' if uses_sasl else 'SSL or SASL_SSL'}")
+    with suppress(OSError, NetworkError):
+        if uses_tls:
+            with closing(await dial(network, address, client_id, Security())) as channel:
+                await channel.send(api_versions.API, 0, api_versions.ApiVersionsRequest())
+            plain = protocol_name(tls=False, sasl=uses_sasl)
+            raise refusal("does not use TLS", f"Use the port of a listener that does, or {plain}")
+    with suppress(OSError, NetworkError):
+        if not uses_sasl and (mechanisms := await _mechanisms(network, address, client_id, ours)):
+            raise refusal(
+                "demands a login",
+                f"Set it to {protocol_name(tls=uses_tls, sasl=True)}, with a user name, a password and one "
+                f"of the mechanisms {', '.join(mechanisms)}",
             )
+
+
+async def _mechanisms(network: Network, address: Address, client_id: str, ours: Security) -> list[str]:
+    with closing(await dial(network, address, client_id, ours)) as channel:
+        offer = await channel.send(sasl_handshake.API, 1, sasl_handshake.SaslHandshakeRequest(""))
+    return offer.mechanisms if offer.error_code == UnsupportedSaslMechanism.code else []
 
 
 async def _speaks_tls(network: Network, address: Address) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from ipaddress import ip_address, ip_network
+from ipaddress import ip_address
 from typing import Final, TypeAlias
 
 from klamm.client.admin.results import Acl, Operation, ResourceType
@@ -143,7 +143,7 @@ class Selection:
                 )
         if self.host not in (None, "*"):
             try:
-                (ip_network if "/" in self.host else ip_address)(self.host)
+                ip_address(self.host)
             except ValueError:
                 raise ConfigError(f"--host takes an IP address, not {self.host!r}.") from None
 

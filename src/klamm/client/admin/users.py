@@ -96,7 +96,8 @@ class UserCalls(AdminCore):
         await self._await_everywhere(deadline, is_current)
 
     async def _users(self, node_id: int, only: str | None) -> dict[str, UserListing]:
-        wanted = None if only is None else [describe.UserName(only)]
+        # None means all too, but then Kafka never answers a client that lacks the right.
+        wanted = [] if only is None else [describe.UserName(only)]
         request = describe.DescribeUserScramCredentialsRequest(wanted)
         response = await self._brokers.ask(node_id, describe.API, request)
         check(response.error_code, "Listing users", response.error_message)

@@ -8,7 +8,7 @@ from klamm.client.brokers import ANY, Brokers
 from klamm.client.producer.outbox import ANONYMOUS, Identity
 from klamm.client.retry import check, retry
 from klamm.client.types import TopicPartition
-from klamm.errors import DeliveryFailed, KafkaError, KlammError
+from klamm.errors import ClusterAuthorizationFailed, DeliveryFailed, KafkaError, KlammError
 from klamm.protocol.messages import init_producer_id
 
 MAX_EPOCH: Final = 2**15 - 1
@@ -75,7 +75,9 @@ class IdempotentSession(Session):
         async def attempt() -> Identity:
             request = init_producer_id.InitProducerIdRequest(None, 2**31 - 1)
             response = await self._brokers.ask(ANY, init_producer_id.API, request)
-            check(response.error_code, "Asking for a producer id, which idempotence needs")
+            is_refused = response.error_code == ClusterAuthorizationFailed.code
+            remedy = "It takes the right to write to some topic." if is_refused else None
+            check(response.error_code, "Asking for a producer id, which idempotence needs", remedy)
             return Identity(response.producer_id, response.producer_epoch)
 
         try:
