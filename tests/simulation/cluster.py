@@ -26,6 +26,9 @@ class Clock:
     def span_ms(self, age_ms, now_ms):
         return age_ms
 
+    def stopwatch(self):
+        return self._scheduler.now
+
     def wall_ms(self):
         return 1_700_000_000_000 + int(self._scheduler.now * 1000)
 
@@ -58,7 +61,7 @@ class Cluster:
         self.machines = {}
         for node in range(1, size + 1):
             address = Address(f"broker-{node}", 9092)
-            config = BrokerConfig(data_dir="/data", node_id=node, listen=address, **settings or {})
+            config = BrokerConfig(data_dir="/data", node_id=node, **settings or {}).listening_on(address)
             self.machines[node] = Machine(self, config, disk_latency)
         self.client_machines = {}
         self._snapshot_every = snapshot_every

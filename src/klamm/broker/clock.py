@@ -18,8 +18,13 @@ class Clock(Protocol):
         stamping records with the real time.
         """
 
+    def stopwatch(self) -> float:
+        """Seconds from some fixed moment. Unlike the loop's time, it goes on during a turn of the loop."""
+
 
 class SystemClock:
+    stopwatch = staticmethod(time.perf_counter)
+
     def wall_ms(self) -> int:
         return time.time_ns() // 1_000_000
 

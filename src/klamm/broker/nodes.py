@@ -18,8 +18,12 @@ def node_config(config: BrokerConfig, number: int) -> BrokerConfig:
         config,
         node_id=node_id,
         data_dir=str(Path(config.data_dir, f"{NODE_PREFIX}{node_id}")),
-        listen=shifted(config.listen),
-        advertise=config.advertise and shifted(config.advertise),
+        listeners=tuple(
+            replace(
+                each, address=shifted(each.address), advertised=each.advertised and shifted(each.advertised)
+            )
+            for each in config.listeners
+        ),
         metrics=config.metrics and shifted(config.metrics),
         static=config.static | {"node.id": str(node_id)},
     )

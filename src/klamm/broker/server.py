@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, closing, suppress
+from contextlib import AbstractAsyncContextManager, ExitStack, closing, suppress
 from functools import partial
 
 from klamm.broker.api.clients import Clients
 from klamm.broker.api.context import Services
 from klamm.broker.api.routes import ROUTES, Routes, guarded
 from klamm.broker.config.broker import BrokerConfig
+from klamm.broker.config.listener import ListenerConfig
 from klamm.broker.controller.controller import Controller
 from klamm.broker.controller.lifecycle import Lifecycle
 from klamm.broker.groups.coordinator import GroupCoordinator
@@ -16,7 +17,7 @@ from klamm.broker.host import Host
 from klamm.broker.log.cleaner.cleaner import Cleaner
 from klamm.broker.log.directory import DataDirectory
 from klamm.broker.log.manager import LogManager
-from klamm.broker.metadata.image import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
+from klamm.broker.metadata.image import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Endpoint
 from klamm.broker.metadata.log import MetadataLog
 from klamm.broker.metadata.producer_ids import ProducerIds
 from klamm.broker.metadata.stores.contract import MetadataStore
@@ -25,6 +26,8 @@ from klamm.broker.replication.coordinator_log import CoordinatorLog
 from klamm.broker.replication.leader import Leader
 from klamm.broker.replication.replicas import Replicas
 from klamm.broker.security.authorizer import Authorizer
+from klamm.broker.security.dialer import Dialer
+from klamm.broker.security.first_users import missing_users
 from klamm.broker.tasks import Tasks
 from klamm.broker.transactions.coordinator import TransactionCoordinator
 from klamm.broker.transactions.enrolments import Enrolments
@@ -59,18 +62,18 @@ class Broker:
     async def run(self, on_ready: Callable[[Address], None]) -> None:
         """Serve until `stop`. Raises KlammError if the broker cannot start or go on."""
         config, host = self._config, self._host
-        with (
-            closing(self._listen()) as listener,
-            closing(
-                DataDirectory.open(host.disk, config.data_dir, node_id=config.node_id, random=host.random)
-            ) as directory,
-        ):
+        with ExitStack() as stack:
+            listeners = [stack.enter_context(closing(self._listen(each))) for each in config.listeners]
+            directory = DataDirectory.open(
+                host.disk, config.data_dir, node_id=config.node_id, random=host.random
+            )
+            stack.callback(directory.close)
             async with self._store as store:
                 self._wire(directory, store)
-                starting = self._tasks.start(self._start(listener, on_ready))
+                starting = self._tasks.start(self._start(listeners, on_ready))
                 await self._must_stop.wait()
                 starting.cancel()
-                await self._shut_down(listener)
+                await self._shut_down(listeners)
         if self._failure is not None:
             raise self._failure
 
@@ -91,13 +94,14 @@ class Broker:
         self._failure = self._failure or error
         self.stop()
 
-    def _listen(self) -> Listener:
+    def _listen(self, listener: ListenerConfig) -> Listener:
         try:
-            return self._host.network.listen(self._config.listen)
+            return self._host.network.listen(listener.address)
         except OSError as error:
             reason = (error.strerror or str(error)).partition(" (while")[0]
+            where = "--listen" if listener is self._config.listeners[0] else f"port for {listener.name}"
             raise KlammError(
-                f"Cannot listen on {self._config.listen}: {reason}. Choose another --listen."
+                f"Cannot listen on {listener.address}: {reason}. Choose another {where}."
             ) from None
 
     def _wire(self, directory: DataDirectory, store: MetadataStore) -> None:
@@ -111,11 +115,12 @@ class Broker:
             fsync=config.fsync,
             producer_id_expiration_ms=config.producer_id_expiration_ms,
         )
-        replicas = Replicas(config, host, logs, metadata, self._tasks)
+        dialer = Dialer(config, host.network)
+        replicas = Replicas(config, host, logs, metadata, dialer, self._tasks)
         replicas.on_lead, replicas.on_resign = self._on_lead, self._on_resign
         groups = GroupCoordinator(config, host.clock, host.random, metadata)
         producer_ids = ProducerIds(metadata)
-        self._peers = Peers(host.network, config.node_id)
+        self._peers = Peers(dialer, config.node_id)
         markers = Markers(config.node_id, host.clock, metadata, replicas, self._peers)
         transactions = TransactionCoordinator(
             config, host.clock, metadata, producer_ids, markers, self._tasks
@@ -140,13 +145,18 @@ class Broker:
         self._lifecycle = Lifecycle(config, host.random, directory, store, metadata, replicas.lease)
         self._controller = Controller(config, store, metadata, self._lifecycle)
 
-    async def _start(self, listener: Listener, on_ready: Callable[[Address], None]) -> None:
+    async def _start(self, listeners: list[Listener], on_ready: Callable[[Address], None]) -> None:
         config, replicas, lifecycle = self._config, self.services.replicas, self._lifecycle
-        advertised = config.advertise or listener.address
+        endpoints = {
+            each.name: Endpoint(*(each.advertised or listener.address))
+            for each, listener in zip(config.listeners, listeners, strict=True)
+        }
         self._tasks.start(self.services.metadata.run())
         await lifecycle.enter()
         self._tasks.start(lifecycle.keep_session())
-        await lifecycle.register(Address(advertised.host, advertised.port or listener.address.port))
+        if any(each.sasl for each in config.listeners):
+            await self.services.metadata.change(partial(missing_users, config), timeout=None)
+        await lifecycle.register(endpoints)
         await replicas.start(lifecycle.epoch)
         await lifecycle.unfence()
 
@@ -167,14 +177,16 @@ class Broker:
             ),
             self._checkpoint,
         )
-        listener.accept(self._clients.accept)
-        on_ready(listener.address)
+        for each, listener in zip(config.listeners, listeners, strict=True):
+            listener.accept(partial(self._clients.accept, each))
+        on_ready(listeners[0].address)
 
-    async def _shut_down(self, listener: Listener) -> None:
+    async def _shut_down(self, listeners: list[Listener]) -> None:
         replicas = self.services.replicas
         if self._failure is None and not self._is_killed:
             await self._lifecycle.leave()
-        listener.close()
+        for listener in listeners:
+            listener.close()
         await self._clients.close()
         replicas.close()
         self.services.groups.close()

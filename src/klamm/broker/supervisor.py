@@ -17,7 +17,6 @@ from pathlib import Path
 from typing import Final
 
 import uvloop
-from msgspec.structs import replace
 
 from klamm.broker import process
 from klamm.broker.config.broker import BrokerConfig
@@ -108,7 +107,7 @@ class _Supervisor:
                 await asyncio.wait_for(self._must_stop.wait(), RESTART_SECONDS)
                 return
             # Clients know the port that it picked.
-            config = replace(config, listen=config.listen._replace(port=self._addresses[config.node_id].port))
+            config = config.listening_on(config.listen._replace(port=self._addresses[config.node_id].port))
 
     async def _run_once(self, config: BrokerConfig, database: Database) -> int:
         ours, theirs = socket.socketpair()

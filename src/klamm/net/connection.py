@@ -12,6 +12,7 @@ from typing import Final
 from librt.strings import read_i32_be
 
 from klamm.errors import ProtocolError
+from klamm.net.budget import FREE_BYTES, Budget
 from klamm.net.network import Stream
 from klamm.protocol.codec import Chunk
 
@@ -39,19 +40,26 @@ class Connection:
         max_frame_bytes: int,
         on_frame: Callable[[bytes, int, int], bool],
         on_close: Callable[[Exception | None], None],
+        budget: Budget | None = None,
     ) -> None:
         self.is_closed = False
+        self.max_frame_bytes = max_frame_bytes
+        # What the owner keeps of the frames that it has taken. It counts towards the budget.
+        self.lent_bytes = 0
         # Set by any traffic; whoever looks for idle connections clears it.
         self.was_active = True
         self._stream = stream
-        self._max_frame_bytes = max_frame_bytes
         self._on_frame = on_frame
         self._on_close = on_close
         self._loop = asyncio.get_running_loop()
+        self._budget = budget
+        self._share = 0
+        self._has_advanced = False
 
         self._data = b""
         self._at = 0
         self._pieces: list[bytes] = []
+        self._piece_bytes = 0
         self._missing = 0
         self._is_reading = False
         self._is_delivering = False
@@ -100,6 +108,8 @@ class Connection:
             # After a bug of ours the peer would wait for ever for the answer that is missing.
             if self._is_delivering:
                 self.close(None)
+        if self._share or self._data or self._missing or self._is_blocked or self.lent_bytes:
+            self._account()
 
     def close(self, error: Exception | None = None) -> None:
         if self.is_closed:
@@ -109,8 +119,21 @@ class Connection:
         self._at = 0
         self._pieces.clear()
         self._unsent.clear()
+        self._account()
         self._stream.close()
         self._on_close(error)
+
+    def _account(self) -> None:
+        if self._budget is None:
+            return
+        share = 0
+        if not self.is_closed:
+            share = len(self._data) + self._piece_bytes + self.lent_bytes
+            share += sum(len(chunk) for chunk in self._unsent if isinstance(chunk, bytes | memoryview))
+        has_advanced, self._has_advanced = self._has_advanced, False
+        was_counted, self._share = self._share, share if share > FREE_BYTES else 0
+        if was_counted or self._share:
+            self._budget.hold(self, self._share, has_advanced=has_advanced)
 
     def _read(self) -> None:
         try:
@@ -127,13 +150,16 @@ class Connection:
         self.was_active = True
         if self._missing:
             self._pieces.append(data)
+            self._piece_bytes += len(data)
             self._missing -= len(data)
             if self._missing:
                 if len(self._pieces) >= MAX_PIECES:
                     self._pieces = [b"".join(self._pieces)]
+                self._account()
                 return
             data = b"".join(self._pieces)
             self._pieces.clear()
+            self._piece_bytes = 0
         elif self._data:
             data = self._data[self._at :] + data
         self._data = data
@@ -144,14 +170,16 @@ class Connection:
         data = self._data
         while len(data) - self._at >= 4:
             size = int(read_i32_be(data, self._at))
-            if not 0 < size <= self._max_frame_bytes:
+            if not 0 < size <= self.max_frame_bytes:
                 raise ProtocolError(
-                    f"A frame's length of {size:,} is outside 1 to {self._max_frame_bytes:,}. Check that the "
-                    "peer is not using TLS or HTTP on a plaintext port, or raise socket.request.max.bytes."
+                    f"A frame's length of {size:,} is outside 1 to {self.max_frame_bytes:,}. Check that the "
+                    "peer is not using TLS or HTTP on a plaintext port, or raise socket.request.max.bytes "
+                    "(before a login, sasl.server.max.receive.size)."
                 )
             end = self._at + 4 + size
             if end > len(data):
                 self._pieces.append(data[self._at :])
+                self._piece_bytes = len(data) - self._at
                 self._missing = end - len(data)
                 self._at = len(data)
                 break
@@ -165,6 +193,7 @@ class Connection:
             if self.is_closed:
                 return
             self._at = end
+            self._has_advanced = True
         if self._at == len(data):
             self._data = b""
             self._at = 0

@@ -30,7 +30,7 @@ class TlsStream:
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname is None, server_hostname)
         self._loop = asyncio.get_running_loop()
         self._on_readable: Callable[[], None] | None = None
-        # Whether bytes may have left the socket that `receive` has not returned, so that nothing would wake us.
+        # Whether bytes may wait here that have left the socket, so that it would not wake us.
         self._has_more = True
         self._failure: OSError | None = None
         self._encrypted = memoryview(b"")
@@ -59,8 +59,8 @@ class TlsStream:
                 raise ConnectionResetError("The peer closed the connection during the TLS handshake.")
 
     async def _when_ready(
-        self, watch: Callable[[Callable[[], None] | None], None], act: Callable[[], bool]
-    ) -> bool:
+        self, watch: Callable[[Callable[[], None] | None], None], act: Callable[[], int]
+    ) -> int:
         while True:
             with suppress(BlockingIOError):
                 return act()
@@ -80,9 +80,9 @@ class TlsStream:
                 raise self._failure
             while limit:
                 if may_fill and not (self._incoming.pending or self._tls.pending()):
-                    if not self._fill():
+                    if not (count := self._fill()):
                         break
-                    may_fill = self._incoming.pending == CHUNK_BYTES
+                    may_fill = count == CHUNK_BYTES
                 elif not (self._incoming.pending or self._tls.pending()):
                     raise BlockingIOError
                 with suppress(ssl.SSLWantReadError):
@@ -101,8 +101,8 @@ class TlsStream:
         self._wake_if_buffered()
         return b"".join(pieces)
 
-    def _fill(self) -> bool:
-        return self._incoming.write(self._inner.receive(CHUNK_BYTES)) > 0
+    def _fill(self) -> int:
+        return self._incoming.write(self._inner.receive(CHUNK_BYTES))
 
     def send(self, buffers: Sequence[bytes | memoryview], more: bool) -> int:
         if not self._plain_count:
@@ -187,7 +187,7 @@ def load_identity(
     key_pem: str | None = None,
     password: str | None = None,
 ) -> None:
-    """Without a key of its own, the key is among the certificates. Raises ValueError, which quotes no secret."""
+    """Without a key of its own, the key is among the certificates. Raises ValueError, with no secret."""
     # OpenSSL reads an identity only from files.
     with tempfile.NamedTemporaryFile("w") as chain, tempfile.NamedTemporaryFile("w") as key:
         for file, text in ((chain, certificate_pem), (key, key_pem)):

@@ -130,7 +130,7 @@ class Nodes:
         config, disk = self._configs[node_id], ScratchDisk()
         disk.max_open_files = max(4, disk.max_open_files // len(self._configs))
         node = Node(
-            replace(config, listen=self.addresses.get(node_id, config.listen)),
+            config.listening_on(self.addresses.get(node_id, config.listen)),
             Host(self.clock, Random(), SocketNetwork(), disk),
             nullcontext(EmbeddedStore(self._database)),
             self.faults.routes,

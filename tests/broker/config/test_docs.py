@@ -10,7 +10,7 @@ from klamm.broker.config.loading import HONOURED_KEYS
 from klamm.broker.config.settings import NO_EFFECT
 from klamm.broker.config.topic import TOPIC_SETTINGS
 from klamm.broker.config.values import to_text
-from klamm.cli import app
+from klamm.cli.serve import app
 
 PAGE = (Path(__file__).parents[3] / "docs" / "configuration.md").read_text()
 
@@ -32,16 +32,20 @@ def topic_row(setting):
 
 
 def test_every_flag_is_documented():
-    flags = {parameter.opts[0] for parameter in typer.main.get_command(app).commands["serve"].params}
+    flags = {parameter.opts[0] for parameter in typer.main.get_command(app).params}
     assert set(table("Flags")) == flags
 
 
 def test_every_broker_key_is_documented_with_its_default():
     documented = {key: cells[0] for key, cells in table("Broker keys").items()}
     assert documented == {key: default_cell(setting) for key, setting in OWN_SETTINGS.items()}
-    assert {*documented, *TOPIC_DEFAULTS, *table("Addresses and directory"), *table("Throttles")} == set(
-        HONOURED_KEYS
-    )
+    assert {
+        *documented,
+        *TOPIC_DEFAULTS,
+        *table("Addresses and directory"),
+        *table("A listener's keys"),
+        *table("Throttles"),
+    } == set(HONOURED_KEYS)
 
 
 def test_every_topic_key_is_documented_with_its_default_and_whether_it_has_an_effect():

@@ -45,7 +45,7 @@ def test_flags_win_over_set_then_the_environment_then_the_file(tmp_path):
 
 def test_kafkas_stock_file_is_taken_as_it_is():
     config = loaded(file=STOCK_FILE)
-    assert (config.listen, config.advertise) == (("0.0.0.0", 9092), ("localhost", 9092))
+    assert (config.listen, config.listeners[0].advertised) == (("0.0.0.0", 9092), ("localhost", 9092))
     assert config.data_dir == "/tmp/kraft-combined-logs"
     assert as_topic_values(config.static) == {"retention_ms": 604_800_000, "segment_bytes": 1 << 30}
 
@@ -101,7 +101,7 @@ def test_a_default_for_topics_that_has_no_effect_yet_says_so(caplog):
         ("group.max.session.timeout.ms=5", "must not exceed"),
         ("listeners=localhost:9092", "PLAINTEXT://HOST:PORT"),
         ("listeners=PLAINTEXT://localhost:70000", "0 to 65535"),
-        ("listeners=PLAINTEXT://localhost:1,PLAINTEXT://localhost:2", "one listener"),
+        ("listeners=PLAINTEXT://localhost:1,PLAINTEXT://localhost:2", "PLAINTEXT twice"),
         ('log.dirs="/data"', "quotes"),
         ("log.dirs=", "one data directory"),
     ],
@@ -118,13 +118,12 @@ def test_a_refusal_says_where_the_key_was_set():
     "assignments",
     [
         ["zookeeper.ssl.client.enable=true"],
-        ["authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer"],
-        ["sasl.enabled.mechanisms=PLAIN"],
-        ["ssl.client.auth=required"],
+        ["authorizer.class.name=com.example.Authorizer"],
+        ["sasl.enabled.mechanisms=GSSAPI"],
+        ["sasl.oauthbearer.jwks.endpoint.url=https://example.invalid"],
+        ["ssl.cipher.suites=TLS_AES_256_GCM_SHA384"],
         ["security.inter.broker.protocol=SSL"],
-        ["listeners=SSL://localhost:9093"],
         ["listeners=IN://localhost:9093"],
-        ["listeners=PLAINTEXT://localhost:9093", "listener.security.protocol.map=PLAINTEXT:SASL_SSL"],
         ["controller.quorum.voters=1@localhost:9093,2@localhost:9094"],
         ["process.roles=controller"],
         ["remote.log.storage.system.enable=true"],
@@ -138,11 +137,11 @@ def test_a_key_that_would_be_unsafe_to_ignore_is_refused_even_under_a_flag(assig
 
 def test_a_security_key_that_asks_for_nothing_is_accepted():
     harmless = ["authorizer.class.name=", "ssl.client.auth=none", "security.inter.broker.protocol=PLAINTEXT"]
-    assert loaded(*harmless) == BrokerConfig()
+    assert loaded(*harmless).listeners == BrokerConfig().listeners
 
 
 def test_a_refusal_does_not_print_a_password():
-    assert "hunter2" not in refusal("ssl.keystore.password=hunter2")
+    assert "hunter2" not in refusal("delegation.token.secret.key=hunter2")
 
 
 @pytest.mark.parametrize("listen", ["0.0.0.0:9092", ":9092", "[::]:9092"])
@@ -150,7 +149,7 @@ def test_listening_on_all_interfaces_needs_an_address_to_advertise(listen):
     assert "--advertise" in refusal(listen=listen)
     assert "--advertise" in refusal(f"listeners=PLAINTEXT://{listen}")
     assert "--advertise" in refusal(advertise=listen)
-    assert loaded(listen=listen, advertise="localhost:9092").advertise == ("localhost", 9092)
+    assert loaded(listen=listen, advertise="localhost:9092").listeners[0].advertised == ("localhost", 9092)
 
 
 def test_a_listener_may_have_any_name_that_maps_to_plaintext():

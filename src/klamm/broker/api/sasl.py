@@ -1,4 +1,4 @@
-"""SASL requests where none belong: on a listener without SASL. The others never reach a route."""
+"""SASL requests where none belong: on a listener without SASL, or outside a login."""
 
 from klamm.broker.api.context import Call, Services
 from klamm.errors import IllegalSaslState
@@ -15,4 +15,4 @@ def handle_sasl_handshake(
 def handle_sasl_authenticate(
     broker: Services, request: SaslAuthenticateRequest, call: Call
 ) -> SaslAuthenticateResponse:
-    return SaslAuthenticateResponse(IllegalSaslState.code, f"The listener {call.listener} does not use SASL.")
+    return SaslAuthenticateResponse(IllegalSaslState.code, "No login is under way on this connection.")

@@ -2,10 +2,12 @@
 
 import sys
 from collections.abc import Mapping
-from typing import Annotated, Any, Final
+from typing import Annotated, Any, Final, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from klamm.broker.config.listener import ListenerConfig
 from klamm.broker.config.settings import NO_EFFECT, Setting, declared_by
 from klamm.broker.config.store_url import StoreUrl
 from klamm.broker.config.topic import DAY_MS, MIB, MINUTE_MS, TOPIC_SETTINGS
@@ -23,11 +25,12 @@ from klamm.broker.config.values import (
     one_of,
 )
 from klamm.net.address import Address
+from klamm.net.sasl import Credentials
 
 ASSIGNORS: Final = list_of("uniform, range or both", r"(uniform|range)(,(uniform|range))?")
-_POLICIES: Final = one_of("bidirectional", "upgrade", "downgrade", "disabled")
-# Kafka takes it in capitals too.
-MIGRATION_POLICY: Final = _POLICIES._replace(read=lambda text: _POLICIES.read(text.lower()))
+MIGRATION_POLICY: Final = one_of("bidirectional", "upgrade", "downgrade", "disabled", any_case=True)
+_OVERRIDE: Final = r"([0-9.]+|\[[0-9a-f:]+\]|[0-9a-f]*:[0-9a-f:]+):[0-9]{1,9}"
+PER_ADDRESS: Final = list_of("entries like 10.0.0.1:100, by IP address", f"{_OVERRIDE}(,{_OVERRIDE})*")
 AUTHORIZER: Final = one_of(
     "org.apache.kafka.metadata.authorizer.StandardAuthorizer", "kafka.security.authorizer.AclAuthorizer", ""
 )
@@ -38,9 +41,10 @@ class BrokerConfig(Struct, frozen=True, kw_only=True):
     """What a broker is started with. The constructor does not validate; `loading.load` does."""
 
     data_dir: str = "klamm-data"
-    listen: Address = Address("127.0.0.1", 9092)
-    # None stands for the address that was bound.
-    advertise: Address | None = None
+    listeners: tuple[ListenerConfig, ...] = (ListenerConfig("PLAINTEXT", Address("127.0.0.1", 9092)),)
+    # By this name a broker finds the others. It logs in to them if that listener uses SASL.
+    inter_broker_listener: str = "PLAINTEXT"
+    inter_broker_login: Credentials | None = None
     fsync: bool = False
     # None stands for the embedded store.
     store: StoreUrl | None = None
@@ -58,6 +62,15 @@ class BrokerConfig(Struct, frozen=True, kw_only=True):
     produce_max_decompressed_bytes: Annotated[int, int32(1)] = 100 * MIB
     # A negative value keeps idle connections for ever.
     connections_max_idle_ms: Annotated[int, int64()] = 10 * MINUTE_MS
+    connections_max_authentication_ms: Annotated[int, int32(1)] = 10_000
+    connection_failed_authentication_delay_ms: Annotated[int, int32(0)] = 100
+    max_connections: Annotated[int, int32(0)] = INT32_MAX
+    max_connections_per_ip: Annotated[int, int32(0)] = INT32_MAX
+    max_connections_per_ip_overrides: Annotated[tuple[str, ...], PER_ADDRESS] = ()
+    # For requests and responses together. As in Kafka, -1 is no limit.
+    queued_max_request_bytes: Annotated[int, int64(-1)] = 512 * MIB
+    quota_window_num: Annotated[int, int32(1)] = 11
+    quota_window_size_seconds: Annotated[int, int32(1)] = 1
     fetch_max_bytes: Annotated[int, int32(1024)] = 55 * MIB
     max_incremental_fetch_session_cache_slots: Annotated[int, int32(0)] = 1000
     max_request_partition_size_limit: Annotated[int, int32(1)] = 2000
@@ -121,6 +134,15 @@ class BrokerConfig(Struct, frozen=True, kw_only=True):
     transaction_state_log_replication_factor: Annotated[int, int16(1)] = 1
     transaction_state_log_min_isr: Annotated[int | None, int32(1)] = None
     transaction_state_log_segment_bytes: Annotated[int, int32(MIB)] = 100 * MIB
+
+    @property
+    def listen(self) -> Address:
+        """That of the first listener, which is the one that flags move and the ready line names."""
+        return self.listeners[0].address
+
+    def listening_on(self, address: Address) -> Self:
+        first, *others = self.listeners
+        return replace(self, listeners=(replace(first, address=address), *others))
 
 
 def _inherited_by(topic_setting: Setting) -> list[Setting]:

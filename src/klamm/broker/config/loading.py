@@ -5,6 +5,7 @@ Every key is honoured, named in the log as meaningless here, or refused. None is
 
 import logging
 from collections.abc import Mapping, Sequence
+from itertools import combinations, pairwise
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
@@ -16,7 +17,15 @@ from klamm.broker.config.broker import (
     BrokerConfig,
     as_topic_values,
 )
-from klamm.broker.config.listeners import LISTENER_KEYS, addresses, parse_address
+from klamm.broker.config.listener_keys import PER_LISTENER, PREFIX
+from klamm.broker.config.listeners import (
+    LISTENER_KEYS,
+    inter_broker_listener,
+    inter_broker_login,
+    parse_address,
+    read_listeners,
+    warn_if_exposed,
+)
 from klamm.broker.config.settings import unknown_key
 from klamm.broker.config.store_url import StoreUrl
 from klamm.broker.config.topic import TOPIC_SETTINGS, TopicConfig
@@ -65,10 +74,13 @@ def load(
     origins: dict[str, str] = {}
     for origin, source in sources.items():
         for key, text in _under_current_names(source).items():
+            # At the end, so that of two spellings of one key the stronger source's is read last.
+            given.pop(key, None)
             given[key], origins[key] = text.strip(), origin
-    for key, text in given.items():
+    for previous, key in pairwise(["", *given]):
         try:
-            _check_key(key, text)
+            _check_not_a_stray_line(key, previous)
+            _check_key(key, given[key])
         except InvalidConfig as error:
             raise InvalidConfig(f"In {origins[key]}: {error}") from None
 
@@ -76,14 +88,17 @@ def load(
     own: dict[str, Any] = {
         s.attribute: s.parse(static[key]) for key, s in OWN_SETTINGS.items() if key in static
     }
-    listen, advertise = addresses(given, flags.listen, flags.advertise)
+    listeners = read_listeners(given, flags.listen, flags.advertise)
+    between_brokers = inter_broker_listener(given, listeners)
     store = _store(given, flags)
+    is_alone = store is None and (flags.brokers or 1) == 1
     replicas = 3 if store else min(3, flags.brokers or 1)
     own = dict.fromkeys(REPLICATION_FACTORS, replicas) | own
     config = BrokerConfig(
         data_dir=_data_dir(given, flags.data_dir),
-        listen=listen,
-        advertise=advertise,
+        listeners=listeners,
+        inter_broker_listener=between_brokers.name,
+        inter_broker_login=None if is_alone else inter_broker_login(given, between_brokers),
         fsync=flags.fsync,
         store=store,
         brokers=flags.brokers,
@@ -93,6 +108,7 @@ def load(
     )
     _check_together(config)
     _log_what_has_no_effect(given)
+    warn_if_exposed(listeners)
     return config
 
 
@@ -128,8 +144,24 @@ def _check_together(config: BrokerConfig) -> None:
     if config.replica_fetch_wait_max_ms >= config.replica_socket_timeout_ms:
         raise InvalidConfig("replica.fetch.wait.max.ms must be less than replica.socket.timeout.ms.")
     last = (config.brokers or 1) - 1
-    if max(config.listen.port, (config.advertise or config.listen).port) + last >= 2**16:
+    if (
+        max(max(each.address.port, (each.advertised or each.address).port) for each in config.listeners)
+        + last
+        >= 2**16
+    ):
         raise InvalidConfig(f"--brokers {config.brokers} needs consecutive ports. Choose a lower first one.")
+    for one, other in combinations(config.listeners, 2):
+        ports = (one.address.port, other.address.port)
+        if (
+            last
+            and one.address.host == other.address.host
+            and all(ports)
+            and abs(ports[0] - ports[1]) <= last
+        ):
+            raise InvalidConfig(
+                f"--brokers {config.brokers} needs consecutive ports for each listener. Put those of "
+                f"{one.name} and {other.name} further apart."
+            )
     if config.node_id + last > INT32_MAX:
         raise InvalidConfig(f"--brokers {config.brokers} needs consecutive ids. Choose a lower --node-id.")
     TopicConfig(**as_topic_values(config.static)).check()
@@ -172,6 +204,19 @@ def _under_current_names(source: dict[str, str]) -> dict[str, str]:
     return renamed | {key: text for key, text in source.items() if key not in OLDER_NAMES}
 
 
+def _is_honoured(key: str) -> bool:
+    return key in HONOURED_KEYS or key.startswith(PREFIX)
+
+
+def _check_not_a_stray_line(key: str, previous: str) -> None:
+    """A line of a private key or of passwords reads as a key, which no refusal may then quote."""
+    if "." not in key and previous.endswith(("ssl.keystore.key", "sasl.jaas.config")):
+        raise InvalidConfig(
+            f"The value of {previous} seems to go on in the next line. End each line of it but the last "
+            "with a backslash."
+        )
+
+
 def _check_key(key: str, text: str) -> None:
     if text.startswith(('"', "'")):
         raise InvalidConfig(f"The quotes would be part of the value of {key!r}. Remove them.")
@@ -179,7 +224,9 @@ def _check_key(key: str, text: str) -> None:
         raise InvalidConfig(f"{key} can only be set on a running broker, as with kafka-configs.sh.")
     if key in BROKER_SETTINGS:
         BROKER_SETTINGS[key].parse(text)
-    elif key in HONOURED_KEYS:
+    elif key in PER_LISTENER and text:
+        PER_LISTENER[key].parse(text)
+    elif _is_honoured(key):
         return
     elif foreign.is_kafka_key(key):
         foreign.check_safe_to_ignore(key, text)
@@ -199,7 +246,7 @@ def _data_dir(given: Mapping[str, str], flag: str | None) -> str:
 
 
 def _log_what_has_no_effect(given: Mapping[str, str]) -> None:
-    if ignored := sorted(key for key in given if key not in HONOURED_KEYS):
+    if ignored := sorted(key for key in given if not _is_honoured(key)):
         logger.info("These Kafka settings mean nothing to Klamm, and are ignored: %r", ignored)
     for key, text in given.items():
         if key in BROKER_SETTINGS and (warning := BROKER_SETTINGS[key].warning(text)):

@@ -22,6 +22,7 @@ class ConfigType(IntEnum):
     LONG = 5
     DOUBLE = 6
     LIST = 7
+    PASSWORD = 9
 
 
 class Kind(NamedTuple):
@@ -46,8 +47,12 @@ def int64(low: int = -INT64_MAX - 1, *, but: int | None = None) -> Kind:
     return _integer(ConfigType.LONG, low, INT64_MAX, but)
 
 
-def one_of(*choices: str) -> Kind:
-    return Kind(ConfigType.STRING, f"one of {', '.join(choices)}", lambda t: t if t in choices else None)
+def one_of(*choices: str, any_case: bool = False) -> Kind:
+    def read(text: str) -> str | None:
+        text = text.lower() if any_case else text
+        return text if text in choices else None
+
+    return Kind(ConfigType.STRING, f"one of {', '.join(choices)}", read)
 
 
 def matching(expected: str, pattern: str) -> Kind:
@@ -110,4 +115,6 @@ BOOLEAN: Final = Kind(
 )
 RATIO: Final = Kind(ConfigType.DOUBLE, "a number from 0 to 1", _read_ratio)
 RATE: Final = Kind(ConfigType.DOUBLE, "a number above 0", _read_rate)
+# It takes any text, so that no refusal ever quotes it.
+SECRET: Final = Kind(ConfigType.PASSWORD, "text", lambda t: t)
 TEXT: Final = Kind(ConfigType.STRING, "printable text", lambda t: t if t.isprintable() else None)

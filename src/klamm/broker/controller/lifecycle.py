@@ -12,12 +12,11 @@ from klamm.broker.log.directory import DataDirectory
 from klamm.broker.log.files import format_id
 from klamm.broker.metadata import membership
 from klamm.broker.metadata.changes import Change, ClusterCreated
-from klamm.broker.metadata.image import Image, Registration
+from klamm.broker.metadata.image import Endpoint, Image, Registration
 from klamm.broker.metadata.log import RETRY_SECONDS, MetadataLog
 from klamm.broker.metadata.stores.contract import MetadataStore, SessionTaken, StoreUnavailable
 from klamm.broker.replication.lease import Lease
 from klamm.errors import KlammError, StaleBrokerEpoch
-from klamm.net.address import Address
 
 logger = logging.getLogger(__name__)
 
@@ -77,8 +76,9 @@ class Lifecycle:
                 logger.debug("Could not open a session: %s", error)
             await asyncio.sleep(RETRY_SECONDS)
 
-    async def register(self, address: Address) -> None:
+    async def register(self, endpoints: dict[str, Endpoint]) -> None:
         """Begin this run, fenced, and put an end to the last."""
+        address = endpoints[self._config.inter_broker_listener]
         broker = Registration(
             self._config.node_id,
             -1,
@@ -87,6 +87,7 @@ class Lifecycle:
             address.port,
             self._config.broker_rack,
             lost_data=self._directory.may_have_lost_data,
+            endpoints=endpoints,
         )
         epoch = -1
 

@@ -23,6 +23,7 @@ from klamm.broker.config.settings import Setting
 from klamm.broker.config.topic import TOPIC_SETTINGS, TopicConfig
 from klamm.broker.config.values import TEXT, ConfigType, to_text
 from klamm.broker.metadata.image import ALL_BROKERS, Image, Topic
+from klamm.net.address import Address
 
 
 class Source(IntEnum):
@@ -113,15 +114,19 @@ def describe_broker(config: BrokerConfig, image: Image) -> list[Described]:
     places = [
         (Setting("broker.id", OWN_SETTINGS["node.id"].kind, None), str(config.node_id)),
         (Setting("log.dirs", _LIST, None), config.data_dir),
-        (Setting("listeners", _LIST, None), f"PLAINTEXT://{config.listen}"),
+        (Setting("listeners", _LIST, None), _listed({each.name: each.address for each in config.listeners})),
     ]
     if registration := image.brokers.get(config.node_id):
-        address = config.listen._replace(host=registration.host, port=registration.port)
-        places.append((Setting("advertised.listeners", _LIST, None), f"PLAINTEXT://{address}"))
+        addresses = {name: Address(each.host, each.port) for name, each in registration.endpoints.items()}
+        places.append((Setting("advertised.listeners", _LIST, None), _listed(addresses)))
     for setting, text in places:
         synonyms = [Synonym(setting.name, text, Source.STATIC)]
         described.append(Described(setting, text, Source.STATIC, synonyms, read_only=True))
     return described
+
+
+def _listed(addresses: Mapping[str, Address]) -> str:
+    return ",".join(f"{name}://{address}" for name, address in addresses.items())
 
 
 def describe_all_brokers(image: Image) -> list[Described]:

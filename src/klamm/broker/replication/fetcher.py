@@ -5,14 +5,21 @@ import logging
 from contextlib import closing, suppress
 from typing import Final
 
+from klamm.broker.clock import Clock
 from klamm.broker.config.broker import BrokerConfig
-from klamm.broker.host import Host
 from klamm.broker.log.manager import LogManager
 from klamm.broker.metadata.image import Registration
 from klamm.broker.replication.follower import Follower
 from klamm.broker.replication.partition import Partition
 from klamm.broker.replication.throttle import Throttle
-from klamm.errors import KafkaError, KafkaStorageError, NetworkError
+from klamm.broker.security.dialer import Dialer
+from klamm.errors import (
+    ClusterAuthorizationFailed,
+    KafkaError,
+    KafkaStorageError,
+    NetworkError,
+    TopicAuthorizationFailed,
+)
 from klamm.net.address import Address
 from klamm.net.channel import Channel
 from klamm.protocol.messages import fetch
@@ -39,7 +46,8 @@ class Fetcher:
         leader: Registration,
         replica: ReplicaState,
         config: BrokerConfig,
-        host: Host,
+        clock: Clock,
+        dialer: Dialer,
         logs: LogManager,
         throttle: Throttle,
     ) -> None:
@@ -47,7 +55,8 @@ class Fetcher:
         self._leader = leader
         self._replica = replica
         self._config = config
-        self._host = host
+        self._clock = clock
+        self._dialer = dialer
         self._logs = logs
         self._throttle = throttle
         self._now = asyncio.get_running_loop().time
@@ -76,8 +85,10 @@ class Fetcher:
         while True:
             try:
                 async with asyncio.timeout(CONNECT_SECONDS):
-                    stream = await self._host.network.connect(address)
-                with closing(Channel(stream, f"klamm-replica-{self._replica.replica_id}")) as channel:
+                    channel = await self._dialer.dial(
+                        self._leader, f"klamm-replica-{self._replica.replica_id}"
+                    )
+                with closing(channel):
                     self._start_session()
                     while True:
                         await self._fetch(channel)
@@ -105,6 +116,10 @@ class Fetcher:
             return
         async with asyncio.timeout((request.max_wait_ms + self._config.replica_socket_timeout_ms) / 1000):
             response = await channel.send(fetch.API, FETCH_VERSION, request)
+        if _is_unauthorized(response):
+            raise NetworkError(
+                "It denies this broker ClusterAction. Add this broker's principal to super.users."
+            )
         self._is_reachable = True
         await self._take(response)
         if response.error_code or not response.session_id:
@@ -160,7 +175,7 @@ class Fetcher:
         return syncs
 
     async def _take(self, response: FetchResponse) -> None:
-        now, now_ms = self._now(), self._host.clock.wall_ms()
+        now, now_ms = self._now(), self._clock.wall_ms()
         start_has_moved = False
         for topic in response.responses:
             for answer in topic.partitions:
@@ -197,3 +212,9 @@ class Fetcher:
         return node_id not in partition.state.isr and self._throttle.applies(
             partition.config.follower_replication_throttled_replicas, partition.index, node_id
         )
+
+
+def _is_unauthorized(response: FetchResponse) -> bool:
+    """A follower is refused all of its partitions or none, so the first one tells."""
+    first = next((partition for topic in response.responses for partition in topic.partitions), response)
+    return first.error_code in (ClusterAuthorizationFailed.code, TopicAuthorizationFailed.code)

@@ -2,22 +2,26 @@
 
 import asyncio
 
+from klamm.broker.clock import Clock
 from klamm.broker.config.broker import BrokerConfig
-from klamm.broker.host import Host
 from klamm.broker.log.manager import LogManager
 from klamm.broker.metadata.image import Registration
 from klamm.broker.replication.fetcher import Fetcher
 from klamm.broker.replication.partition import Partition
 from klamm.broker.replication.throttle import Throttle
+from klamm.broker.security.dialer import Dialer
 from klamm.broker.tasks import Tasks
 from klamm.protocol.messages.fetch import ReplicaState
 
 
 class Fetchers:
-    def __init__(self, config: BrokerConfig, host: Host, logs: LogManager, tasks: Tasks) -> None:
+    def __init__(
+        self, config: BrokerConfig, clock: Clock, logs: LogManager, dialer: Dialer, tasks: Tasks
+    ) -> None:
         self.throttle = Throttle("follower.replication.throttled.rate")
         self._config = config
-        self._host = host
+        self._clock = clock
+        self._dialer = dialer
         self._logs = logs
         self._tasks = tasks
         # By the leader's node id and broker epoch, as a connection to an earlier run may hang for long.
@@ -31,7 +35,9 @@ class Fetchers:
         self.unfollow(partition)
         if run not in self._running:
             replica = ReplicaState(self._config.node_id, own_epoch)
-            fetcher = Fetcher(leader, replica, self._config, self._host, self._logs, self.throttle)
+            fetcher = Fetcher(
+                leader, replica, self._config, self._clock, self._dialer, self._logs, self.throttle
+            )
             self._running[run] = (fetcher, self._tasks.start(fetcher.run()))
         self._running[run][0].add(partition)
         self._following[partition] = (run, partition.state.leader_epoch)

@@ -23,6 +23,7 @@ from klamm.broker.replication.lease import Lease
 from klamm.broker.replication.partition import Partition
 from klamm.broker.replication.throttle import Throttle
 from klamm.broker.replication.turned_away import TurnedAway
+from klamm.broker.security.dialer import Dialer
 from klamm.broker.tasks import Tasks
 from klamm.errors import FencedLeaderEpoch, KafkaStorageError, NotLeaderOrFollower, UnknownLeaderEpoch
 
@@ -39,7 +40,13 @@ EXPECT_FOLLOWER_SECONDS: Final = 0.5
 
 class Replicas:
     def __init__(
-        self, config: BrokerConfig, host: Host, logs: LogManager, metadata: MetadataLog, tasks: Tasks
+        self,
+        config: BrokerConfig,
+        host: Host,
+        logs: LogManager,
+        metadata: MetadataLog,
+        dialer: Dialer,
+        tasks: Tasks,
     ) -> None:
         self.logs = logs
         self.partitions: dict[tuple[str, int], Partition] = {}
@@ -55,7 +62,7 @@ class Replicas:
         self._metadata = metadata
         self._tasks = tasks
         self._claims = Claims(config, metadata)
-        self._fetchers = Fetchers(config, host, logs, tasks)
+        self._fetchers = Fetchers(config, host.clock, logs, dialer, tasks)
         self._now = asyncio.get_running_loop().time
         # Under both the topic's name and its id.
         self._leaders_by_key: dict[PartitionKey, Leader] = {}

@@ -8,10 +8,9 @@ import asyncio
 from typing import Final
 
 from klamm.broker.metadata.image import Registration
+from klamm.broker.security.dialer import Dialer
 from klamm.errors import NetworkError
-from klamm.net.address import Address
 from klamm.net.channel import Channel
-from klamm.net.network import Network
 from klamm.protocol.schema import Api, RequestT, ResponseT
 
 # For each broker and API. Further calls wait their turn, until their timeout.
@@ -38,8 +37,8 @@ class _Pool:
 
 
 class Peers:
-    def __init__(self, network: Network, node_id: int) -> None:
-        self._network = network
+    def __init__(self, dialer: Dialer, node_id: int) -> None:
+        self._dialer = dialer
         self._client_id = f"klamm-transactions-{node_id}"
         self._pools: dict[tuple[int, int], _Pool] = {}
 
@@ -78,4 +77,4 @@ class Peers:
         while pool.idle:
             if not (channel := pool.idle.pop()).is_closed:
                 return channel
-        return Channel(await self._network.connect(Address(peer.host, peer.port)), self._client_id)
+        return await self._dialer.dial(peer, self._client_id)

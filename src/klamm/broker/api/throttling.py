@@ -1,0 +1,93 @@
+"""Makes one connection wait: when it is over its quota, or when its requests hold up everybody else's."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, Final
+
+from klamm.broker.config.values import INT32_MAX
+from klamm.broker.security.quotas import FETCH_RATE, PRODUCE_RATE, Meter, Quotas
+from klamm.protocol.messages.fetch import FetchRequest, FetchResponse
+
+# Ordinary requests take under a millisecond. One that is built to be costly can take hundreds.
+COSTLY_SECONDS: Final = 0.03
+# So that a machine which was suspended during a request does not punish the client for that.
+MAX_CHARGED_SECONDS: Final = 0.5
+
+
+class SlowLane:
+    """Connections whose last request was costly take turns, and leave half of the time to the rest."""
+
+    def __init__(self) -> None:
+        self._free_at = 0.0
+
+    def next_turn(self, cost: float, now: float) -> float:
+        self._free_at = max(self._free_at, now) + 2 * min(cost, MAX_CHARGED_SECONDS)
+        return self._free_at
+
+
+class Throttle:
+    def __init__(self, quotas: Quotas, slow_lane: SlowLane, resume: Callable[[], None]) -> None:
+        # While there is one, the connection's requests stay unread.
+        self.timer: asyncio.TimerHandle | None = None
+        self._quotas = quotas
+        self._slow_lane = slow_lane
+        self._resume = resume
+        self._loop = asyncio.get_running_loop()
+        self._until = 0.0
+        self._has_been_metered = False
+
+    def meter(self, request: Any, principal: str, client_id: str) -> Meter | None:
+        """For a Produce or a Fetch. If the timer runs afterwards, the request must wait."""
+        is_fetch = isinstance(request, FetchRequest)
+        if (
+            is_fetch
+            and max(request.replica_id, request.replica_state.replica_id if request.replica_state else -1)
+            >= 0
+        ):
+            return None
+        now = self._loop.time()
+        user = principal.partition(":")[2]
+        meter = self._quotas.meter(FETCH_RATE if is_fetch else PRODUCE_RATE, user, client_id, now)
+        if meter is None:
+            return None
+        if is_fetch:
+            request.max_bytes = int(min(request.max_bytes, meter.burst_bytes))
+        # Otherwise a new connection would be a way out of debt.
+        if not self._has_been_metered:
+            self._has_been_metered = True
+            self._wait_until(now + meter.spend(0, now))
+        return meter
+
+    def spend(self, meter: Meter, count: int) -> int:
+        """Returns the milliseconds that the client is to be told to wait."""
+        now = self._loop.time()
+        seconds = min(meter.spend(count, now), INT32_MAX // 1000)
+        self._wait_until(now + seconds)
+        return int(seconds * 1000)
+
+    def charge(self, seconds: float) -> None:
+        # The loop's time is that of the start of its turn.
+        self._wait_until(self._slow_lane.next_turn(seconds, self._loop.time()))
+
+    def close(self) -> None:
+        if self.timer is not None:
+            self.timer.cancel()
+
+    def _wait_until(self, time: float) -> None:
+        if time > max(self._until, self._loop.time()):
+            self.close()
+            self._until = time
+            self.timer = self._loop.call_at(time, self._end_wait)
+
+    def _end_wait(self) -> None:
+        self.timer = None
+        self._resume()
+
+
+def fetched_bytes(response: FetchResponse) -> int:
+    return sum(
+        partition.records.size
+        for topic in response.responses
+        for partition in topic.partitions
+        if partition.records is not None
+    )
