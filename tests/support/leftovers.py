@@ -36,6 +36,7 @@ def nothing_left_behind(directory):
         with patch.object(tempfile, "tempdir", str(directory)), patch.dict(os.environ, TMPDIR=str(directory)):
             before = state()
             yield
-            assert state() == before
+            changed = {name: (before[name], now) for name, now in state().items() if now != before[name]}
+            assert not changed, changed
     finally:
         gc.enable()

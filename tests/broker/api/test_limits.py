@@ -99,7 +99,7 @@ def test_an_idle_connection_is_closed_but_not_one_that_waits_for_us(new_broker):
         assert waiting.receive().responses[0].partitions[0].records.size > 0
 
 
-def test_running_out_of_descriptors_delays_new_connections_and_not_open_partitions(new_broker):
+def test_connections_cannot_take_the_descriptors_that_partitions_need(new_broker):
     broker = new_broker(program=("sh", "-c", 'ulimit -n 64; exec "$0" -m klamm "$@"', sys.executable))
     with Wire(broker.address) as wire:
         wire.create_topic("t")
@@ -107,9 +107,10 @@ def test_running_out_of_descriptors_delays_new_connections_and_not_open_partitio
         with ExitStack() as crowd:
             for _ in range(80):
                 crowd.enter_context(Wire(broker.address))
-            wait_until(lambda: "Cannot accept connections" in broker.log)
-            assert wire.produce("t", batch_of(b"v")).error_code == 0
-    with Wire(broker.address) as wire:
+            wait_until(lambda: "(ulimit -n)" in broker.log)
+            wire.create_topic("new")
+            for topic in ("t", "new"):
+                assert wire.produce(topic, batch_of(b"v")).error_code == 0
         assert wire.values("t") == [b"v", b"v"]
 
 

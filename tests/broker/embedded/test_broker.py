@@ -45,7 +45,9 @@ def test_a_broker_that_was_used_leaves_nothing_behind(tmp_path, process, keeps_d
 
 @in_both_places
 def test_a_failed_start_names_its_remedy_and_leaves_nothing_behind(tmp_path, process):
-    with socket.create_server(("127.0.0.1", 0)) as taken, klamm.Broker(data_dir=tmp_path / "data"):
+    # In a process of its own, as it starts threads and opens files at its own pace.
+    bystander = klamm.Broker(data_dir=tmp_path / "data", process=True)
+    with bystander, socket.create_server(("127.0.0.1", 0)) as taken:
         with nothing_left_behind(tmp_path / "one"), pytest.raises(KlammError, match="Choose another port"):
             klamm.Broker(port=taken.getsockname()[1], process=process)
         with (
