@@ -6,6 +6,7 @@ from benchmarks.workloads import (
     embedded,
     failover,
     fetch,
+    filters,
     idle_memory,
     launch,
     produce,
@@ -36,4 +37,6 @@ WORKLOADS = {
     "consumer-poll": consumer.POLLING,
     "consumer-iteration": consumer.ITERATING,
     "consumer-async": consumer.ASYNC,
+    "cli-produce": filters.PRODUCE,
+    "cli-consume": filters.CONSUME,
 }

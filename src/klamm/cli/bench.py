@@ -9,7 +9,7 @@ from klamm.cli.arguments import AsJson, Bootstrap, CommandConfig, new_app
 from klamm.cli.connecting import Target
 from klamm.cli.output import note, print_json, print_table, progress, say
 from klamm.cli.status import WRONG_USAGE, fail
-from klamm.cli.streams import RAW_CONSUMER, RAW_PRODUCER, Compression, unwind_on_termination
+from klamm.cli.streams import RAW_CONSUMER, RAW_PRODUCER, Compression, tune_for_bulk, unwind_on_termination
 from klamm.cli.text import counted
 
 if TYPE_CHECKING:
@@ -73,6 +73,7 @@ def bench(
             "This install of Klamm is not compiled, so the client, and not the cluster, sets the throughput."
         )
 
+    tune_for_bulk()
     target = Target(bootstrap, command_config)
     unwind_on_termination()
     with target.admin() as admin, measuring.own_topic(admin, partitions, replication_factor) as topic:

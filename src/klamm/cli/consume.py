@@ -19,6 +19,7 @@ from klamm.cli.streams import (
     as_text,
     at_most_one,
     printable_json,
+    tune_for_bulk,
     unescape,
     unwind_on_termination,
     write_out,
@@ -102,6 +103,7 @@ def consume(
     if group is None:
         fixed |= {"group_instance_id": None, "auto_offset_reset": "earliest"}
 
+    tune_for_bulk()
     target = Target(bootstrap, command_config)
     unwind_on_termination()
     with (
@@ -151,12 +153,13 @@ def _text_renderer(key_separator: str | None, delimiter: str | None) -> Callable
 
 
 def _for_pipe(separator: bytes | None, delimiter: bytes, records: Records) -> bytes:
+    from klamm.client.consumer.record import join_values
+
     if separator is None:
-        lines = [record.value or b"" for record in records]
-    else:
-        lines = [(record.key or b"") + separator + (record.value or b"") for record in records]
-    lines.append(b"")
-    return delimiter.join(lines)
+        return join_values(records, delimiter)
+    return b"".join(
+        [(record.key or b"") + separator + (record.value or b"") + delimiter for record in records]
+    )
 
 
 def _for_terminal(separator: bytes | None, delimiter: bytes, records: Records) -> bytes:

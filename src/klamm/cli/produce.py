@@ -14,7 +14,14 @@ from klamm.cli.arguments import Bootstrap, CommandConfig, TopicName, new_app
 from klamm.cli.connecting import CONNECT_SECONDS, Target, find_topic
 from klamm.cli.output import note, print_json, progress
 from klamm.cli.status import WRONG_USAGE, fail
-from klamm.cli.streams import RAW_PRODUCER, Compression, at_most_one, unescape, unwind_on_termination
+from klamm.cli.streams import (
+    RAW_PRODUCER,
+    Compression,
+    at_most_one,
+    tune_for_bulk,
+    unescape,
+    unwind_on_termination,
+)
 from klamm.cli.text import counted
 from klamm.errors import BufferFull, DeliveryFailed, UnknownTopicOrPartition
 
@@ -108,6 +115,7 @@ def produce(
     if compression is not None:
         fixed |= {"compression_type": compression, "compression_level": None}
 
+    tune_for_bulk()
     target = Target(bootstrap, command_config)
     with _open(file) as source, target.admin() as admin, target.producer(fixed) as producer:
         partitions = _count_partitions(admin, producer, topic)
@@ -188,7 +196,8 @@ def _send(
         try:
             sender.send_all(lines)
         except (BadLine, BufferFull, OSError) as error:
-            problems.append(f"{place} {sender.lines_done + 1}: {error} Nothing from there on was sent.")
+            reason = str(error).removesuffix(".")
+            problems.append(f"{place} {sender.lines_done + 1}: {reason}. Nothing from there on was sent.")
         with suppress(DeliveryFailed):
             producer.flush()
     finally:

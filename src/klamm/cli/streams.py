@@ -1,5 +1,6 @@
-"""What the commands that move records share: delimiters, codecs, standard output as bytes, and SIGTERM."""
+"""What the commands that move records share: delimiters, codecs, raw output, and the process's set-up."""
 
+import gc
 import json
 import os
 import re
@@ -61,6 +62,15 @@ def write_out(data: bytes) -> None:
         except BlockingIOError:
             # Another program that shares the descriptor has made it non-blocking.
             select.select([], [descriptor], [])
+
+
+def tune_for_bulk() -> None:
+    """For a process that is about to make and drop millions of small objects, and thousands of batches."""
+    # What start-up made lives for ever, so no collection need look at it again, not even the one at exit.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    # Once it has seen a block this large freed, glibc keeps smaller ones, and their pages need no new faults.
+    bytes(16 * 1024 * 1024)
 
 
 def unwind_on_termination() -> None:

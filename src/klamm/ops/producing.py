@@ -39,40 +39,45 @@ class LineSender:
         self._headers = form.headers or None
 
     def send_all(self, chunks: Iterable[list[bytes]]) -> None:
-        """Returns early once a record has failed: the input may have no end. Raises BadLine."""
-        send = self._sender()
-        keeps_empty_lines = self._form.keeps_empty_lines
+        """Raises BadLine, also once a record has failed: the input may have no end."""
+        send = self._choose_sender()
         for lines in chunks:
             if self._producer._totals.failed:
-                return
-            number = self.lines_done
+                raise BadLine("An earlier record has failed.")
             try:
-                for line in lines:
-                    if line or keeps_empty_lines:
-                        send(line)
-                    number += 1
+                send(lines)
             except MessageTooLarge as error:
                 raise BadLine(f"{error} The producer's settings go in --command-config.") from None
-            finally:
-                self.lines_done = number
 
-    def _sender(self) -> Callable[[bytes], object]:
+    def _choose_sender(self) -> Callable[[list[bytes]], None]:
         form = self._form
         if form.is_json:
-            return self._send_json
+            return partial(self._send_each, self._send_json)
         if form.key_separator is not None:
-            return self._send_separated
+            return partial(self._send_each, self._send_separated)
         if form.key_field is not None:
-            return self._send_object
-        if form.empty_is_tombstone:
-            return partial(self._send, form.key)
-        # The common case has no Python frame of its own, and no keyword that it can do without.
-        given: dict[str, Any] = {"key": form.key, "headers": self._headers, "partition": form.partition}
-        return partial(
-            self._producer.send,
-            self._topic,
-            **{name: each for name, each in given.items() if each is not None},
-        )
+            return partial(self._send_each, self._send_object)
+        if form.key is not None or form.headers or form.empty_is_tombstone:
+            return partial(self._send_each, partial(self._send, form.key))
+        return self._send_bare
+
+    def _send_each(self, send: Callable[[bytes], None], lines: list[bytes]) -> None:
+        for line in lines:
+            if line or self._form.keeps_empty_lines:
+                send(line)
+            self.lines_done += 1
+
+    def _send_bare(self, lines: list[bytes]) -> None:
+        """Values alone go into their batch many at a time."""
+        if not self._form.keeps_empty_lines and not all(lines):
+            self._send_each(partial(self._send, None), lines)
+            return
+        before, at = self.lines_done, 0
+        while (at := self._producer._extend(self._topic, lines, at, self._form.partition)) < len(lines):
+            self.lines_done = before + at
+            self._send(None, lines[at])
+            at += 1
+        self.lines_done = before + at
 
     def _send(self, key: bytes | str | None, value: bytes) -> None:
         self._producer.send(

@@ -25,6 +25,7 @@ from klamm.records.header import (
 LAYOUTS: Final = {OFFSET_INDEX: OFFSET_ENTRY, TIME_INDEX: TIME_ENTRY, ABORT_INDEX: ABORT_ENTRY}
 # Of a message from before Kafka 0.11, with neither key nor value.
 _SMALLEST_OLD_MESSAGE: Final = 14
+_OLD_FORMAT: Final = "The records are in a format from before Kafka 0.11, which Klamm does not read."
 
 
 class Batch(NamedTuple):
@@ -85,7 +86,7 @@ def read_segment(path: Path, limit: int = NO_LIMIT) -> Iterator[Batch | Unreadab
         if limit == NO_LIMIT and _is_zeros(file, position, scanner.end):
             return
         reason = _why_unreadable(file, position, scanner.end, scanner.next_offset)
-        is_incomplete = scanner.at_incomplete_batch()
+        is_incomplete = reason != _OLD_FORMAT and scanner.at_incomplete_batch()
         if scanner.skip_damage() is None:
             yield Unreadable(position, scanner.end - position, reason, is_incomplete)
             return
@@ -100,9 +101,7 @@ def _is_zeros(file: LocalFile, start: int, end: int) -> bool:
 def _why_unreadable(file: LocalFile, position: int, end: int, next_offset: int) -> str:
     start = file.read(position, HEADER_BYTES)
     if _is_old_message(file, start, position, end):
-        return (
-            f"The records are in format {start[MAGIC_AT]}, from before Kafka 0.11, which Klamm does not read."
-        )
+        return _OLD_FORMAT
     if len(start) < HEADER_BYTES:
         return "The file ends inside a batch's header."
     header = read_header(start)

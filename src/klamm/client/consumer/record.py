@@ -67,3 +67,10 @@ class Record:
             f"Record(topic={self.topic!r}, partition={self.partition}, offset={self.offset}, "
             f"timestamp={self.timestamp}, key={self.key!r}, value={self.value!r}, headers={self.headers!r})"
         )
+
+
+def join_values(records: list[Record], ending: bytes) -> bytes:
+    """Each value, and `ending` after it. A tombstone counts as empty."""
+    values: list[Any] = [b"" if record.value is None else record.value for record in records]
+    values.append(b"")
+    return ending.join(values)

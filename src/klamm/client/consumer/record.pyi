@@ -1,6 +1,6 @@
 # Record as type checkers see it. mypyc keeps a class from the garbage collector only if it is not generic.
 
-from typing import Generic, final
+from typing import Any, Generic, final
 
 from typing_extensions import TypeVar
 
@@ -33,3 +33,5 @@ class Record(Generic[_K, _V]):
     def partition(self) -> int: ...
     @property
     def headers(self) -> list[tuple[str, bytes | None]]: ...
+
+def join_values(records: list[Record[Any, bytes]], ending: bytes) -> bytes: ...

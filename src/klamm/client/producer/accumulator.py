@@ -34,6 +34,7 @@ from klamm.client.producer.encoding import (
 )
 from klamm.client.producer.hashes import murmur2
 from klamm.errors import MessageTooLarge
+from klamm.records.build import field_size
 from klamm.records.header import HEADER_BYTES
 
 BATCH_BYTES: Final = 1536
@@ -163,6 +164,26 @@ class Accumulator:
             if batch is not None and self._make_room(batch, record, self._buffer_memory):
                 return self._append(batch, record, Delivery(batch, batch.count, record.timestamp))
         return record
+
+    def extend(self, topic: str, values: list[bytes], start: i64, partition: i64) -> i64:
+        """Add bare values to the open batch, with no delivery for any. Returns the first that did not fit."""
+        route = self.routes.get(topic)
+        if route is None or route.count == 0 or self.blocked_sends or partition >= len(route.slots):
+            return start
+        if partition == NO_PARTITION and self._partitioner is not None:
+            return start
+        record = Unsent(topic, partition, None, None, NO_HEADERS, self._now_ms(), None)
+        beside_value = record.size - field_size(None)
+        with self._lock:
+            batch = (route.sticky if partition == NO_PARTITION else route.slots[partition]).open
+            while batch is not None and start < len(values):
+                record.value = values[start]
+                record.size = beside_value + field_size(record.value)
+                if not self._make_room(batch, record, self._buffer_memory):
+                    break
+                batch.append(record)
+                start += 1
+        return start
 
     def admit(self, record: Unsent) -> Delivery | None:
         """Put the record in a batch, new if need be. None if the buffer has no room for it."""

@@ -9,7 +9,7 @@ from types import TracebackType
 from typing import Any, Final, Self
 
 from klamm.client.io_thread import IoThread
-from klamm.client.producer.batch import Delivery, Unsent
+from klamm.client.producer.batch import NO_PARTITION, Delivery, Unsent
 from klamm.client.producer.core import Core
 from klamm.client.producer.face import (
     INTERRUPTED_SECONDS,
@@ -143,6 +143,11 @@ class Producer(Face[K, V]):
         """Abort the transaction, if one is open. Its unsent records fail."""
         self._transact(Transactions.abort, timeout)
         self._rewind()
+
+    def _extend(self, topic: str, values: list[bytes], start: int, partition: int | None) -> int:
+        """Send values from `start` on, as far as they fit an open batch. The next must go through `send`."""
+        number = NO_PARTITION if partition is None else partition
+        return self._core.accumulator.extend(topic, values, start, number)
 
     def _ask_for_topic(self, name: str, timeout: float) -> None:
         core = self._current()
