@@ -2,20 +2,23 @@
 
 import tempfile
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 import psutil
 
+from benchmarks import wire
 from klamm.protocol.codec import COMPILED
 from tests.support.clusters import ExternalCluster
 from tests.support.kafka import KAFKA_VERSION, STOCK_FLAGS, KafkaServer, kafka_cluster
 from tests.support.programs import require_program, run
+from tests.support.secured import Certificates, Secured
 from tests.support.server import KlammServer
 from tests.support.stores import EtcdCluster
 
 
 class Contender:
-    """A kind of broker. A subclass has `new_server`, `describe` and `has_jit`."""
+    """A kind of broker. A subclass has `new_server`, `new_secured_server`, `describe` and `has_jit`."""
 
     def __init__(self, directory):
         self.directory = directory
@@ -35,12 +38,28 @@ class Contender:
         with self.installed(config) as server:
             yield server.start()
 
+    @contextmanager
+    def serving(self, *, tls):
+        """Yield a running broker, and a function that connects to it. Its own address is without TLS."""
+        if not tls:
+            with self.running() as server:
+                yield server, partial(wire.Connection, server)
+            return
+        with tempfile.TemporaryDirectory(dir=self.directory) as directory:
+            secured = Secured(Certificates(directory))
+            config = {"authorizer.class.name": "", "listener.name.ssl.ssl.client.auth": "none"}
+            with self.new_secured_server(secured, Path(directory, "data"), config) as server:
+                yield server, partial(wire.TlsConnection, secured)
+
 
 class Klamm(Contender):
     has_jit = False
 
     def new_server(self, directory, config):
         return KlammServer(directory, config=config)
+
+    def new_secured_server(self, secured, directory, config):
+        return secured.klamm(directory, config)
 
     @contextmanager
     def cluster(self, config=None):
@@ -64,6 +83,9 @@ class Kafka(Contender):
 
     def new_server(self, directory, config):
         return KafkaServer(directory, self.PROMPT_DELETION | config, flags=STOCK_FLAGS)
+
+    def new_secured_server(self, secured, directory, config):
+        return secured.kafka(directory, self.PROMPT_DELETION | config, flags=STOCK_FLAGS)
 
     @contextmanager
     def cluster(self, config=None):

@@ -3,6 +3,7 @@
 import io
 import random
 import socket
+import ssl
 import struct
 import time
 from datetime import timedelta
@@ -13,6 +14,8 @@ from kio.schema.fetch.v12 import request as fetch
 from kio.schema.metadata.v12 import request as metadata
 from kio.schema.produce.v12 import request as produce
 from kio.serial import entity_reader, entity_writer
+
+from tests.support.process import LOOPBACK
 
 TIMEOUT = timedelta(seconds=30)
 CORRELATION_ID = 1  # One for all requests, so that the same bytes can be sent again and again.
@@ -89,8 +92,8 @@ def check(answer):
 
 
 class Connection:
-    def __init__(self, server):
-        self.socket = socket.create_connection(server.address, TIMEOUT.total_seconds())
+    def __init__(self, server, port=None):
+        self.socket = socket.create_connection((LOOPBACK, port or server.port), TIMEOUT.total_seconds())
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         # Python's own timeout costs a poll before every call; the kernel's is free.
         self.socket.settimeout(None)
@@ -113,3 +116,20 @@ class Connection:
 
     def __exit__(self, *exception):
         self.socket.close()
+
+
+class TlsConnection(Connection):
+    def __init__(self, secured):
+        super().__init__(secured.server, secured.ports["SSL"])
+        context = ssl.create_default_context(cafile=secured.certificates.ca)
+        self.socket = context.wrap_socket(self.socket, server_hostname=LOOPBACK)
+        if self.socket.cipher()[0] != "TLS_AES_256_GCM_SHA384":
+            raise WrongAnswer(f"The broker chose {self.socket.cipher()[0]}, so its work would differ")
+
+    def receive_into(self, buffer):
+        rest = memoryview(buffer)
+        while rest:
+            if not (count := self.socket.recv_into(rest)):
+                raise WrongAnswer("The broker stopped in the middle of a response")
+            rest = rest[count:]
+        return buffer

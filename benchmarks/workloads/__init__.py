@@ -12,6 +12,7 @@ from benchmarks.workloads import (
     produce,
     producer,
     replicated,
+    tls,
     transactions,
 )
 
@@ -22,6 +23,8 @@ WORKLOADS = {
     "launch": launch.TO_FIRST_RECORD,
     "embedded": embedded.UNTIL_READY,
     "idle-memory": idle_memory.RESIDENT,
+    "tls-produce": tls.BATCHES,
+    "tls-fetch": tls.FETCH,
     "replicated": replicated.ALL_REPLICAS,
     "failover": failover.AT_DEFAULTS,
     "failover-equal": failover.AT_EQUAL_TIMEOUTS,

@@ -11,15 +11,15 @@ BATCH = wire.record_batch(100, 16 * 1024)
 
 
 @contextmanager
-def session(contender, seconds):
+def session(contender, seconds, *, tls=False):
     def measure():
-        with wire.Connection(server) as connection:
+        with connect() as connection:
             fetcher = load.Fetcher(connection, exchanges)
             with Stopwatch(server) as watch:
                 received = fetcher.run(seconds)
         return Sample(received / 1e6 / watch.seconds, watch.cpu * 1e3 / (received / 1e9))
 
-    with contender.running() as server, scratch_topic(server) as topic:
+    with contender.serving(tls=tls) as (server, connect), scratch_topic(server) as topic:
         with wire.Connection(server) as connection:
             producer = load.Producer(connection, topic, BATCH)
             producer.run(in_flight=5, seconds=600, most_requests=LOG_BYTES // len(BATCH))

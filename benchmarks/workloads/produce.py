@@ -14,9 +14,9 @@ MOST_BYTES = 1000 * MIB
 
 
 @contextmanager
-def session(batch, contender, seconds):
+def session(batch, contender, seconds, *, tls=False):
     def measure():
-        with scratch_topic(server) as topic, wire.Connection(server) as connection:
+        with scratch_topic(server) as topic, connect() as connection:
             producer = load.Producer(connection, topic, batch)
             touch_pages(contender.directory, MOST_BYTES + 200 * MIB)
             with Stopwatch(server) as watch:
@@ -26,7 +26,7 @@ def session(batch, contender, seconds):
             load.read_back(connection, topic, batch, producer.check_answers())
         return Sample(requests / watch.seconds, watch.cpu / requests * 1e6)
 
-    with contender.running() as server:
+    with contender.serving(tls=tls) as (server, connect):
         yield measure
 
 

@@ -117,14 +117,14 @@ class Secured:
             settings[f"{prefix}.scram-sha-512.sasl.jaas.config"] = f"{SCRAM_MODULE} required;"
         return settings
 
-    def kafka(self, directory, config=None):
+    def kafka(self, directory, config=None, **options):
         """Returns the server, which is not started yet."""
         quorum = Quorum(1)
         quorum.broker_ports[1] = self.ports["PLAINTEXT"]
         settings = self.settings() | (config or {})
         settings["listeners"] += f",CONTROLLER://{LOOPBACK}:{quorum.controller_ports[1]}"
         settings["listener.security.protocol.map"] += ",CONTROLLER:PLAINTEXT"
-        self.server = KafkaServer(directory, settings, quorum=quorum)
+        self.server = KafkaServer(directory, settings, quorum=quorum, **options)
         return self.server
 
     def klamm(self, directory, config=None):
