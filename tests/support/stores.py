@@ -12,24 +12,31 @@ from tests.support.process import LOOPBACK, free_ports
 from tests.support.programs import MissingProgram, require_program
 from tests.support.waiting import wait_until
 
-ZOOKEEPER_JARS = [Path("/usr/share/java", name) for name in ("zookeeper.jar", "slf4j-simple.jar")]
+# TLS needs more of Netty than the first of these brings along.
+_JARS = ("zookeeper", "slf4j-simple", "netty-codec", "netty-resolver", "netty-transport-native-unix-common")
+ZOOKEEPER_JARS = [Path("/usr/share/java", f"{name}.jar") for name in _JARS]
 
 
 class StoreCluster:
-    """Use it as a context manager. Members count from 0, and a method that is given none acts on all."""
+    """Use it as a context manager. Members count from 0, and a method that is given none acts on all.
+
+    With `certificates`, each member also listens on one of `tls_ports`, and demands a certificate there.
+    """
 
     SCHEME: str
 
-    def __init__(self, directory, members=1):
+    def __init__(self, directory, members=1, certificates=None):
         self.directory = Path(directory)
         self.members = list(range(members))
-        ports = free_ports(3 * members)
-        self.ports, self._peer_ports, self._election_ports = ports[0::3], ports[1::3], ports[2::3]
+        self.certificates = certificates
+        ports = free_ports(4 * members)
+        self.ports, self.tls_ports, self._peer_ports, self._election_ports = (ports[n::4] for n in range(4))
         self._processes = {}
         self._paused = set()
 
-    def url(self, prefix="/klamm", members=None):
-        endpoints = ",".join(f"{LOOPBACK}:{self.ports[member]}" for member in members or self.members)
+    def url(self, prefix="/klamm", members=None, *, tls=False):
+        ports = self.tls_ports if tls else self.ports
+        endpoints = ",".join(f"{LOOPBACK}:{ports[member]}" for member in members or self.members)
         return f"{self.SCHEME}://{endpoints}/{prefix.removeprefix('/')}"
 
     def start(self, *members):
@@ -135,8 +142,15 @@ class EtcdCluster(StoreCluster):
             "advertise-client-urls": client,
             "listen-peer-urls": peers[member],
             "initial-advertise-peer-urls": peers[member],
+            "bcrypt-cost": 4,
             "initial-cluster": ",".join(f"member-{n}={peer}" for n, peer in enumerate(peers)),
         }
+        if self.certificates:
+            flags["listen-client-urls"] += f",https://{LOOPBACK}:{self.tls_ports[member]}"
+            flags["cert-file"] = self.certificates.server.certificate
+            flags["key-file"] = self.certificates.server.key
+            flags["trusted-ca-file"] = self.certificates.ca
+            flags["client-cert-auth"] = "true"
         return [require_program("etcd"), *(f"--{name}={value}" for name, value in flags.items())]
 
     def _role(self, member):
@@ -164,6 +178,14 @@ class ZooKeeperEnsemble(StoreCluster):
             "maxClientCnxns": 0,
             "admin.enableServer": "false",
         }
+        if self.certificates:
+            settings |= {
+                "serverCnxnFactory": "org.apache.zookeeper.server.NettyServerCnxnFactory",
+                "secureClientPortAddress": LOOPBACK,
+                "secureClientPort": self.tls_ports[member],
+                "ssl.keyStore.location": self.certificates.server.keystore,
+                "ssl.trustStore.location": self.certificates.ca,
+            }
         if len(self.members) > 1:
             for n in self.members:
                 settings[f"server.{n + 1}"] = f"{LOOPBACK}:{self._peer_ports[n]}:{self._election_ports[n]}"

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Final
 
-from typer import Argument
+from typer import Argument, Option
 
 from klamm.cli.arguments import AsJson, new_app
 from klamm.cli.status import WRONG_USAGE, fail
@@ -24,6 +24,13 @@ def copy(
     target: Annotated[
         str, Argument(metavar="TO", help="An etcd:// or zookeeper:// URL with an unused path.")
     ],
+    config: Annotated[
+        str | None,
+        Option("--config", metavar="FILE", help="A broker's settings, for TLS and the login to TO."),
+    ] = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="One such setting. May be repeated.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Move embedded metadata to etcd or ZooKeeper, so that more brokers can join.
@@ -34,17 +41,21 @@ def copy(
     import asyncio
     import json
 
+    from klamm.broker.config.loading import Flags, load
     from klamm.broker.config.store_url import StoreUrl
     from klamm.broker.metadata.stores.copying import copy_store
     from klamm.errors import InvalidConfig, KlammError
 
+    if "://" in source:
+        fail("FROM is a data directory, not a URL. There is no copy out of etcd or ZooKeeper.", WRONG_USAGE)
     try:
         url = StoreUrl.parse(target)
+        access = load(Flags(store=target), settings or [], os.environ, config).store_access
     except InvalidConfig as error:
         fail(str(error), WRONG_USAGE)
     directory = Path(os.path.abspath(source))
     try:
-        result = _result(asyncio.run(copy_store(directory, url)), directory, str(url))
+        result = _result(asyncio.run(copy_store(directory, url, access)), directory, str(url))
         if result["reassignment_file"]:
             Path(result["reassignment_file"]).write_text(json.dumps(result["reassignment"]) + "\n")
     except KlammError as error:

@@ -8,6 +8,7 @@ import typer
 from klamm.broker.config.broker import OWN_SETTINGS, TOPIC_DEFAULTS
 from klamm.broker.config.loading import HONOURED_KEYS
 from klamm.broker.config.settings import NO_EFFECT
+from klamm.broker.config.store_access import STORE_KEYS
 from klamm.broker.config.topic import TOPIC_SETTINGS
 from klamm.broker.config.values import to_text
 from klamm.cli.serve import app
@@ -45,6 +46,7 @@ def test_every_broker_key_is_documented_with_its_default():
         *table("Addresses and directory"),
         *table("A listener's keys"),
         *table("Throttles"),
+        *STORE_KEYS,
     } == set(HONOURED_KEYS)
 
 

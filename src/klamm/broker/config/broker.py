@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from klamm.broker.config.listener import ListenerConfig
 from klamm.broker.config.settings import NO_EFFECT, Setting, declared_by
+from klamm.broker.config.store_access import OPEN_ACCESS, StoreAccess
 from klamm.broker.config.store_url import StoreUrl
 from klamm.broker.config.topic import DAY_MS, MIB, MINUTE_MS, TOPIC_SETTINGS
 from klamm.broker.config.values import (
@@ -48,6 +49,7 @@ class BrokerConfig(Struct, frozen=True, kw_only=True):
     fsync: bool = False
     # None stands for the embedded store.
     store: StoreUrl | None = None
+    store_access: StoreAccess = OPEN_ACCESS
     # How many brokers `--brokers` runs on one embedded store, if this is one of them.
     brokers: int | None = None
     # Where /metrics and the health checks are served.

@@ -22,7 +22,6 @@ _UNSAFE_TO_IGNORE: Final = {
     "delegation.token.secret.key": ("delegation tokens", ""),
     "principal.builder.class": ("principal plug-ins", ""),
     "remote.log.storage.system.enable": ("tiered storage", "false"),
-    "zookeeper.set.acl": ("authentication", "false"),
 }
 
 _KAFKA_4 = """
@@ -113,6 +112,7 @@ _KAFKA_3 = """
     broker.id.generation.enable controlled.shutdown.max.retries controlled.shutdown.retry.backoff.ms
     inter.broker.protocol.version log.message.downconversion.enable log.message.format.version
     offsets.commit.required.acks reserved.broker.max.id leader.imbalance.per.broker.percentage
+    zookeeper.clientCnxnSocket zookeeper.clientcnxnsocket
     zookeeper.connection.timeout.ms zookeeper.max.in.flight.requests zookeeper.session.timeout.ms
 """
 KAFKA_KEYS: Final = (*_KAFKA_4.split(), *_KAFKA_3.split(), *_UNSAFE_TO_IGNORE)

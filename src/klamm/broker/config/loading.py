@@ -27,6 +27,7 @@ from klamm.broker.config.listeners import (
     warn_if_exposed,
 )
 from klamm.broker.config.settings import unknown_key
+from klamm.broker.config.store_access import STORE_KEYS, store_access
 from klamm.broker.config.store_url import StoreUrl
 from klamm.broker.config.topic import TOPIC_SETTINGS, TopicConfig
 from klamm.broker.config.values import INT32_MAX, split
@@ -36,7 +37,14 @@ logger = logging.getLogger(__name__)
 
 ENVIRONMENT_PREFIX: Final = "KLAMM_CFG_"
 OLDER_NAMES: Final = {"broker.id": "node.id", "log.dir": "log.dirs"}
-HONOURED_KEYS: Final = (*BROKER_SETTINGS, *LISTENER_KEYS, "log.dirs", "zookeeper.connect", *OLDER_NAMES)
+HONOURED_KEYS: Final = (
+    *BROKER_SETTINGS,
+    *LISTENER_KEYS,
+    "log.dirs",
+    "zookeeper.connect",
+    *STORE_KEYS,
+    *OLDER_NAMES,
+)
 # Their default depends on how many brokers there can be.
 REPLICATION_FACTORS: Final = (
     "default_replication_factor",
@@ -101,6 +109,7 @@ def load(
         inter_broker_login=None if is_alone else inter_broker_login(given, between_brokers),
         fsync=flags.fsync,
         store=store,
+        store_access=store_access(given, store),
         brokers=flags.brokers,
         metrics=None if flags.metrics is None else parse_address("--metrics", flags.metrics),
         static=static,

@@ -19,8 +19,12 @@ class StoreUrl(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "StoreUrl":
         """Raises InvalidConfig."""
-        if "@" in text:
-            raise InvalidConfig("Klamm cannot log in to a store yet. Take the user out of the store's URL.")
+        # The URL is logged and stored, and the errors below quote it.
+        if re.search(r"[@?=]", text):
+            raise InvalidConfig(
+                "A store's URL takes no user, password or options. Set etcd.username and etcd.password, "
+                "or zookeeper.username and zookeeper.password."
+            )
         match = re.fullmatch(r"(etcd|zookeeper)://([^/]+)(/.*)?", text.strip())
         if match is None:
             raise InvalidConfig(

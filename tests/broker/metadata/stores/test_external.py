@@ -226,15 +226,3 @@ class TestAnEtcdOfItsOwn:
         await persist(store.snapshot, 3, b"image")
         with pytest.raises(rpc.AioRpcError, match="has been compacted"):
             await etcd.Range(rpc.RangeRequest(key=b"any", revision=2))
-
-    @on_loop
-    async def test_an_etcd_that_wants_a_login_is_refused_for_good(self, rig):
-        channel = await rig.enter_async_context(rpc.insecure_channel(str(rig.url().endpoints[0])))
-        auth = rpc.AuthStub(channel)
-        await auth.UserAdd(rpc.AuthUserAddRequest(name="root", password="for this test"))
-        await auth.RoleAdd(rpc.AuthRoleAddRequest(name="root"))
-        await auth.UserGrantRole(rpc.AuthUserGrantRoleRequest(user="root", role="root"))
-        await auth.AuthEnable(rpc.AuthEnableRequest())
-
-        with pytest.raises(KlammError, match="without authentication"):
-            await persist((await rig.handle()).head)

@@ -12,6 +12,7 @@ from random import Random
 from msgspec import json, msgpack
 from msgspec.structs import replace
 
+from klamm.broker.config.store_access import OPEN_ACCESS, StoreAccess
 from klamm.broker.config.store_url import StoreUrl
 from klamm.broker.disk import LocalDisk
 from klamm.broker.metadata.image import Image
@@ -24,7 +25,7 @@ from klamm.broker.metadata.stores.sqlite import FILE_NAME, SqliteLog
 from klamm.errors import KlammError
 
 
-async def copy_store(directory: Path, url: StoreUrl) -> Image:
+async def copy_store(directory: Path, url: StoreUrl, access: StoreAccess = OPEN_ACCESS) -> Image:
     """Copy, or finish an earlier copy, and return what was copied. Raises KlammError."""
     path = directory / FILE_NAME
     if not path.is_file():
@@ -38,10 +39,10 @@ async def copy_store(directory: Path, url: StoreUrl) -> Image:
         if not image.cluster_id:
             raise KlammError(f"{str(path)!r} holds no cluster yet. Just start the broker with --store {url}")
         try:
-            async with open_external_store(url) as target:
+            async with open_external_store(url, access) as target:
                 await move(image, source, target)
         except StoreUnavailable as error:
-            raise KlammError(f"{error} Run this command again when the store is back.") from None
+            raise KlammError(f"{error} Run this command again when the store can be reached.") from None
     return image
 
 

@@ -2,6 +2,7 @@
 
 import math
 
+from klamm.broker.config.store_access import StoreAccess
 from klamm.broker.config.store_url import StoreUrl
 from klamm.broker.metadata.stores.contract import SessionTaken
 from klamm.broker.metadata.stores.etcd_keys import EtcdConnection, EtcdKeys
@@ -9,8 +10,8 @@ from klamm.broker.metadata.stores.keyed_log import SESSIONS, KeyedLog, Put
 
 
 class EtcdStore(KeyedLog):
-    def __init__(self, url: StoreUrl) -> None:
-        self._etcd = EtcdKeys(url)
+    def __init__(self, url: StoreUrl, access: StoreAccess) -> None:
+        self._etcd = EtcdKeys(url, access)
         super().__init__(self._etcd)
         self._key = ""
         self._lease = 0

@@ -4,14 +4,18 @@ import asyncio
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, Final
 
+import grpc
 from aetcd import rpc
 
+from klamm.broker.config.store_access import Login, StoreAccess, StoreTls
 from klamm.broker.config.store_url import StoreUrl
 from klamm.broker.metadata.stores.contract import MAX_ENTRY_BYTES
 from klamm.broker.metadata.stores.keyed_log import HEAD, PAGE_ENTRIES, Put, Signal, Value
 from klamm.broker.metadata.stores.members import ANSWER_SECONDS, BULK_SECONDS, Members
+from klamm.broker.metadata.stores.tls_failures import explain
 from klamm.errors import KlammError
 from klamm.net.address import Address
 
@@ -29,23 +33,38 @@ _CHANNEL_OPTIONS: Final = (
 # A member that knows it has no leader then refuses at once, and ends its watches.
 _REQUIRE_LEADER: Final = (("hasleader", "true"),)
 _REFUSALS: Final = ("INVALID_ARGUMENT", "PERMISSION_DENIED", "UNAUTHENTICATED", "UNIMPLEMENTED")
+# A token has expired, a user or a role was changed, or etcd has only now begun to ask.
+_LOGIN_OUTDATED: Final = ("invalid auth token", "revision of auth store is old", "user name is empty")
+
+
+class _Denied(KlammError):
+    """The user's roles do not cover a request."""
 
 
 class EtcdConnection:
-    def __init__(self, address: Address, head_key: bytes, head_moved: Signal) -> None:
+    def __init__(self, address: Address, access: StoreAccess, head_key: bytes, head_moved: Signal) -> None:
         self.address = address
         self.is_open = False
+        self._access = access
         self._head_key = head_key
         self._head_moved = head_moved
-        self._channel = rpc.insecure_channel(f"dns:///{address}", options=_CHANNEL_OPTIONS)
-        self._kv = rpc.KVStub(self._channel)
-        self._leases = rpc.LeaseStub(self._channel)
+        self._metadata: tuple[tuple[str, str], ...] = _REQUIRE_LEADER
+        self._channel: Any = None
         self._watching: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
+        target, tls = f"dns:///{self.address}", self._access.tls
+        if tls is None:
+            self._channel = rpc.insecure_channel(target, options=_CHANNEL_OPTIONS)
+        else:
+            self._channel = rpc.secure_channel(target, _credentials(tls), options=_CHANNEL_OPTIONS)
+        self._kv = rpc.KVStub(self._channel)
+        self._leases = rpc.LeaseStub(self._channel)
+        if self._access.login is not None:
+            await self._log_in(self._access.login)
         await self.range(key=self._head_key)
         with self._translated():
-            watch = rpc.WatchStub(self._channel).Watch(metadata=_REQUIRE_LEADER)
+            watch = rpc.WatchStub(self._channel).Watch(metadata=self._metadata)
             await watch.write(rpc.WatchRequest(create_request=rpc.WatchCreateRequest(key=self._head_key)))
             await watch.read()
         self.is_open = True
@@ -55,7 +74,8 @@ class EtcdConnection:
         self.is_open = False
         if self._watching is not None:
             self._watching.cancel()
-        await self._channel.close()
+        if self._channel is not None:
+            await self._channel.close()
 
     async def range(self, **fields: object) -> Any:
         return await self._call(self._kv.Range, rpc.RangeRequest(**fields))
@@ -72,16 +92,25 @@ class EtcdConnection:
     async def keep_alive(self, lease: int) -> bool:
         with self._translated():
             requests = iter([rpc.LeaseKeepAliveRequest(ID=lease)])
-            async for answer in self._leases.LeaseKeepAlive(requests, metadata=_REQUIRE_LEADER):
+            async for answer in self._leases.LeaseKeepAlive(requests, metadata=self._metadata):
                 return bool(answer.TTL > 0)
         raise ConnectionError("the lease was not renewed")
 
     async def revoke(self, lease: int) -> None:
         await self._call(self._leases.LeaseRevoke, rpc.LeaseRevokeRequest(ID=lease), harmless="NOT_FOUND")
 
+    async def _log_in(self, login: Login) -> None:
+        request = rpc.AuthenticateRequest(name=login.username, password=login.password)
+        answer = await self._call(rpc.AuthStub(self._channel).Authenticate, request, "FAILED_PRECONDITION")
+        if answer is None:
+            # So that brokers can be given their passwords before etcd begins to ask for them.
+            logger.warning("etcd at %s is open to everyone. Run: etcdctl auth enable", self.address)
+        else:
+            self._metadata = (*_REQUIRE_LEADER, ("token", answer.token))
+
     async def _call(self, method: Any, request: Any, harmless: str = "") -> Any:
         with self._translated(harmless):
-            return await method(request, metadata=_REQUIRE_LEADER)
+            return await method(request, metadata=self._metadata)
 
     async def _watch(self, watch: Any) -> None:
         with suppress(rpc.AioRpcError):
@@ -95,23 +124,53 @@ class EtcdConnection:
         try:
             yield
         except rpc.AioRpcError as error:
-            if error.code().name in _REFUSALS:
-                raise KlammError(
-                    f"etcd at {self.address} refused a request: {error.details()!r}. "
-                    "Klamm needs etcd's v3 API, without authentication and with its default limits."
-                ) from None
             if error.code().name != harmless:
-                # gRPC puts the cause last, after its own account of what it tried.
-                raise ConnectionError(str(error.details()).rpartition(": ")[2]) from None
+                raise self._failure(error.code().name, str(error.details())) from None
         except (rpc.BaseError, asyncio.InvalidStateError):
             raise ConnectionError("the connection was closed") from None
 
+    def _failure(self, code: str, details: str) -> Exception:
+        etcd, login = f"etcd at {self.address}", self._access.login
+        if code not in _REFUSALS:
+            was_open = self._watching is not None
+            return ConnectionError(
+                details.rpartition(": ")[2] if was_open else explain("etcd", details, self._access.tls)
+            )
+        if login is not None and any(text in details for text in _LOGIN_OUTDATED):
+            return ConnectionError("the login has to be repeated")
+        if "user name is empty" in details:
+            return KlammError(f"{etcd} needs a login. Set etcd.username and etcd.password.")
+        if "authentication failed" in details:
+            return KlammError(f"{etcd} refuses the login. Check etcd.username and etcd.password.")
+        if code == "PERMISSION_DENIED":
+            return _Denied(
+                f"{etcd} denies access under the store's path. Grant a role of this user readwrite there, "
+                "with --prefix."
+            )
+        return KlammError(
+            f"{etcd} refused a request: {details!r}. Klamm needs etcd's v3 API, with its default limits."
+        )
+
+
+def _credentials(tls: StoreTls) -> Any:
+    """Raises OSError."""
+    from klamm.net.tls import as_pem
+
+    def read(path: str | None) -> bytes | None:
+        return None if path is None else as_pem(Path(path).read_text(encoding="latin-1")).encode()
+
+    # gRPC takes the key from one argument and the certificates from the other, and skips the rest of each.
+    identity = read(tls.keystore)
+    return grpc.ssl_channel_credentials(read(tls.truststore), identity, identity)
+
 
 class EtcdKeys:
-    def __init__(self, url: StoreUrl) -> None:
+    def __init__(self, url: StoreUrl, access: StoreAccess) -> None:
         self.url = url
         self.head_moved = Signal()
-        self.members = Members(url, lambda address: EtcdConnection(address, self.path(HEAD), self.head_moved))
+        self.members = Members(
+            url, lambda address: EtcdConnection(address, access, self.path(HEAD), self.head_moved)
+        )
         self._has_said_shared = False
 
     def path(self, key: str) -> bytes:
@@ -163,15 +222,17 @@ class EtcdKeys:
     async def _compact(self, etcd: EtcdConnection) -> None:
         """Deleted values take space until compaction, but that drops the history of everybody's keys."""
         # "A" is the character after "@", and a range that ends in a zero byte has no end.
-        before = await etcd.range(key=b"\0", range_end=self.path("@"), count_only=True)
-        after = await etcd.range(key=self.path("A"), range_end=b"\0", count_only=True)
-        if not (before.count or after.count):
-            await etcd.compact(before.header.revision)
-        elif not self._has_said_shared:
+        with suppress(_Denied):
+            before = await etcd.range(key=b"\0", range_end=self.path("@"), count_only=True)
+            after = await etcd.range(key=self.path("A"), range_end=b"\0", count_only=True)
+            if not (before.count or after.count):
+                await etcd.compact(before.header.revision)
+                return
+        if not self._has_said_shared:
             self._has_said_shared = True
             logger.warning(
-                "etcd holds keys other than this cluster's, so Klamm does not compact it. "
-                "See that it runs with --auto-compaction-retention."
+                "etcd holds keys other than this cluster's, or does not let this user look, so Klamm does "
+                "not compact it. See that it runs with --auto-compaction-retention."
             )
 
 

@@ -13,11 +13,13 @@ from typing import NamedTuple
 import msgspec
 from kazoo.protocol.serialization import Delete, GetChildren2, GetData, SetData, Sync
 
+from klamm.broker.config.store_access import StoreAccess
 from klamm.broker.config.store_url import StoreUrl
 from klamm.broker.metadata.stores.contract import SessionTaken
 from klamm.broker.metadata.stores.keyed_log import SESSIONS, KeyedLog
+from klamm.broker.metadata.stores.zookeeper_acls import ANY_VERSION
 from klamm.broker.metadata.stores.zookeeper_connection import ZooKeeperConnection, create
-from klamm.broker.metadata.stores.zookeeper_keys import ANY_VERSION, ZooKeeperKeys, as_value
+from klamm.broker.metadata.stores.zookeeper_keys import ZooKeeperKeys, as_value
 
 
 class _Session(msgspec.Struct, frozen=True):
@@ -34,10 +36,11 @@ class _Roll(NamedTuple):
 
 
 class ZooKeeperStore(KeyedLog):
-    def __init__(self, url: StoreUrl) -> None:
-        keys = ZooKeeperKeys(url)
+    def __init__(self, url: StoreUrl, access: StoreAccess) -> None:
+        keys = ZooKeeperKeys(url, access)
         super().__init__(keys)
         self._members = keys.members
+        self._access = access
         self._parent = keys.path(SESSIONS)
         self._now = asyncio.get_running_loop().time
         self._path = ""
@@ -57,7 +60,8 @@ class ZooKeeperStore(KeyedLog):
                 raise SessionTaken(f"Node {node_id} is alive with another data directory.")
             self._path, self._data = path, data
             takeovers = [Delete(held, ANY_VERSION) for held in holders]
-            if await self._commit([SetData(self._parent, b"", roll.version), *takeovers, create(path, data)]):
+            own = create(path, data, self._access)
+            if await self._commit([SetData(self._parent, b"", roll.version), *takeovers, own]):
                 return timeout
 
     async def renew_session(self) -> bool:

@@ -8,12 +8,23 @@ import asyncio
 import struct
 from collections import deque
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any, Final
 
-from kazoo.exceptions import BadVersionError, NoAuthError, NodeExistsError, NoNodeError, ZookeeperError
-from kazoo.protocol.serialization import Connect, Create, Exists, ReplyHeader, Transaction
-from kazoo.security import OPEN_ACL_UNSAFE
+from kazoo.exceptions import (
+    BadVersionError,
+    InvalidACLError,
+    NoAuthError,
+    NodeExistsError,
+    NoNodeError,
+    ZookeeperError,
+)
+from kazoo.protocol.serialization import Auth, Connect, Create, Exists, ReplyHeader, Transaction
+from kazoo.security import CREATOR_ALL_ACL, OPEN_ACL_UNSAFE
 
+from klamm.broker.config.store_access import OPEN_ACCESS, StoreAccess
+from klamm.broker.metadata.stores.tls_failures import explain
+from klamm.broker.metadata.stores.zookeeper_acls import close_open_nodes
 from klamm.errors import KlammError
 from klamm.net.address import Address
 
@@ -23,23 +34,33 @@ IDLE_MS: Final = 10_000
 MAX_ANSWER_BYTES: Final = 64 << 20
 
 _WATCH_XID: Final = -1
+_AUTH_XID: Final = -4
 _UNMET: Final = (NoNodeError, NodeExistsError, BadVersionError)
 _INT: Final = struct.Struct(">i")
 
 
 class Progress:
-    """The last transaction that a handle has seen. A server that is behind it refuses the connection."""
+    """What the connections of one handle share."""
 
     def __init__(self) -> None:
+        # The last transaction that it has seen. A server that is behind it refuses the connection.
         self.zxid = 0
+        self.has_closed_nodes = False
 
 
 class ZooKeeperConnection:
     def __init__(
-        self, address: Address, directories: Sequence[str], progress: Progress, on_watch: Callable[[], None]
+        self,
+        address: Address,
+        access: StoreAccess,
+        directories: Sequence[str],
+        progress: Progress,
+        on_watch: Callable[[], None],
     ) -> None:
         self.address = address
         self.is_open = False
+        self._access = access
+        # The cluster's path, and those under it.
         self._directories = directories
         self._progress = progress
         self._on_watch = on_watch
@@ -49,15 +70,49 @@ class ZooKeeperConnection:
         self._waiting: deque[asyncio.Future[bytes]] = deque()
 
     async def open(self) -> None:
-        reader, self._writer = await asyncio.open_connection(*self.address)
-        # A new session is a write, so only a server with a quorum grants one.
-        self._send(Connect(0, self._progress.zxid, IDLE_MS, 0, bytes(16), False).serialize())
-        await _read_frame(reader)
+        reader = await self._connect()
+        if login := self._access.login:
+            # Any password is taken. A wrong one shows only when a node's ACL does not name it.
+            auth = Auth(0, "digest", f"{login.username}:{login.password}")
+            self._send(_INT.pack(_AUTH_XID) + _INT.pack(auth.type) + auth.serialize())
+            if ReplyHeader.deserialize(await _read_frame(reader), 0)[0].err:
+                raise KlammError(
+                    f"ZooKeeper at {self.address} takes no digest login. Remove zookeeper.username."
+                )
         self._reading = asyncio.create_task(self._read(reader))
-        found = await self.ask(*(Exists(path, None) for path in self._directories))
-        missing = [path for path, stat in zip(self._directories, found, strict=True) if stat is None]
-        await self.ask(*(create(path, b"") for path in missing))
+        await self._make_directories()
+        if self._access.sets_acl and not self._progress.has_closed_nodes:
+            await close_open_nodes(self.ask, self._directories)
+            self._progress.has_closed_nodes = True
         self.is_open = True
+
+    async def _connect(self) -> asyncio.StreamReader:
+        tls = self._access.tls
+        try:
+            context = None if tls is None else tls.context()
+        except ValueError as error:
+            raise ConnectionError(str(error)) from None
+        try:
+            reader, self._writer = await asyncio.open_connection(*self.address, ssl=context)
+            # A new session is a write, so only a server with a quorum grants one.
+            self._send(Connect(0, self._progress.zxid, IDLE_MS, 0, bytes(16), False).serialize())
+            await _read_frame(reader)
+        except ConnectionRefusedError:
+            raise
+        except OSError as error:
+            # What asyncio raises for a handshake that was cut off has no text.
+            raise ConnectionError(
+                explain("zookeeper", str(error) or "the server closed the connection", tls)
+            ) from None
+        return reader
+
+    async def _make_directories(self) -> None:
+        # The paths above ours may be shared with others, so they stay open.
+        above = accumulate(f"/{name}" for name in self._directories[0].split("/")[1:-1])
+        wanted = dict.fromkeys(above, OPEN_ACCESS) | dict.fromkeys(self._directories, self._access)
+        found = await self.ask(*(Exists(path, None) for path in wanted))
+        missing = [path for path, stat in zip(wanted, found, strict=True) if stat is None]
+        await self.ask(*(create(path, b"", wanted[path]) for path in missing))
 
     async def close(self) -> None:
         if self._reading is not None:
@@ -96,9 +151,16 @@ class ZooKeeperConnection:
 
     def _failure(self, code: int) -> Exception:
         if code == NoAuthError.code:
+            login = self._access.login
+            whom = "a client without a login" if login is None else f"the user {login.username!r}"
             return KlammError(
-                f"ZooKeeper at {self.address} denies access under the store's path. Klamm does not log in: "
-                "give world:anyone all rights there, or choose another path."
+                f"ZooKeeper at {self.address} denies access under the store's path to {whom}. Give "
+                "zookeeper.username and zookeeper.password, or the certificate, that the path's ACL names."
+            )
+        if code == InvalidACLError.code:
+            return KlammError(
+                f"ZooKeeper at {self.address} does not know who we are, and zookeeper.set.acl needs that. "
+                "Set zookeeper.username and zookeeper.password, or have it ask for certificates."
             )
         return ConnectionError(f"ZooKeeper error {code}")
 
@@ -134,8 +196,9 @@ class ZooKeeperConnection:
             self._on_watch()
 
 
-def create(path: str, data: bytes) -> Any:
-    return Create(path, data, OPEN_ACL_UNSAFE, 0)
+def create(path: str, data: bytes, access: StoreAccess) -> Any:
+    # Kafka lets everyone read its nodes. Ours hold the users' SCRAM keys.
+    return Create(path, data, CREATOR_ALL_ACL if access.sets_acl else OPEN_ACL_UNSAFE, 0)
 
 
 async def _read_frame(reader: asyncio.StreamReader) -> bytes:

@@ -1,30 +1,31 @@
 """Keys in ZooKeeper: each is a persistent node."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any, Final
 
 from kazoo.protocol.serialization import CheckVersion, Delete, Exists, GetChildren, GetData, SetData, Sync
 
+from klamm.broker.config.store_access import StoreAccess
 from klamm.broker.config.store_url import StoreUrl
 from klamm.broker.metadata.stores.keyed_log import HEAD, LOG, PARTS, SESSIONS, Put, Signal, Value
 from klamm.broker.metadata.stores.members import BULK_SECONDS, Members
+from klamm.broker.metadata.stores.zookeeper_acls import ANY_VERSION
 from klamm.broker.metadata.stores.zookeeper_connection import Progress, ZooKeeperConnection, create
 
-ANY_VERSION: Final = -1
 # More would keep a renewal waiting behind them.
 DELETES_AT_ONCE: Final = 100
 
 
 class ZooKeeperKeys:
-    def __init__(self, url: StoreUrl) -> None:
+    def __init__(self, url: StoreUrl, access: StoreAccess) -> None:
         self.url = url
         self.head_moved = Signal()
-        ancestors = accumulate(f"/{name}" for name in url.prefix.split("/")[1:])
-        directories = [*ancestors, *map(self.path, (LOG, PARTS, SESSIONS))]
+        self._access = access
+        directories = [url.prefix, *map(self.path, (LOG, PARTS, SESSIONS))]
         progress = Progress()
         self.members = Members(
-            url, lambda address: ZooKeeperConnection(address, directories, progress, self.head_moved.fire)
+            url,
+            lambda address: ZooKeeperConnection(address, access, directories, progress, self.head_moved.fire),
         )
 
     def path(self, key: str) -> str:
@@ -47,7 +48,9 @@ class ZooKeeperKeys:
 
     async def commit(self, *puts: Put) -> bool:
         operations = [
-            SetData(self.path(key), data, replacing.version) if replacing else create(self.path(key), data)
+            SetData(self.path(key), data, replacing.version)
+            if replacing
+            else create(self.path(key), data, self._access)
             for key, data, replacing in puts
         ]
         return await self.members.call(
