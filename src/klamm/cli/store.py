@@ -37,6 +37,11 @@ def copy(
 
     Records stay where they are. FROM is sealed: from then on its brokers start only with --store TO.
     If the command is interrupted, run it again.
+
+    \b
+    Examples:
+      klamm store copy ./klamm-data etcd://etcd-1:2379,etcd-2:2379/orders
+      klamm store copy ./klamm-data zookeeper://zk-1:2281/orders --config server.properties
     """
     import asyncio
     import json
