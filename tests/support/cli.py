@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 
@@ -17,6 +18,15 @@ def run_klamm(*args, servers=None, stdin=b"", status=0):
     assert b"Traceback" not in done.stderr, done.stderr.decode()
     assert status in (None, done.returncode), f"{done.returncode}: {done.stderr.decode()}"
     return done
+
+
+def shell_environment(directory, servers=None):
+    """For a shell in which `klamm` is the code under test."""
+    program = directory / "klamm"
+    program.write_text(f'#!/bin/sh\nexec {shlex.join(PROGRAM)} "$@"\n')
+    program.chmod(0o755)
+    environment = os.environ | {"PATH": f"{directory}{os.pathsep}{os.environ['PATH']}"}
+    return environment | ({} if servers is None else {"KLAMM_BOOTSTRAP_SERVERS": servers})
 
 
 def klamm_json(*args, **options):

@@ -1,5 +1,6 @@
 """The `klamm` command. Commands parse arguments and print; each imports what it needs only when it runs."""
 
+import os
 from importlib import import_module
 from typing import Annotated, Any, Final
 
@@ -38,7 +39,19 @@ class _Commands(TyperGroup):
             return None
         command = typer.main.get_command(import_module(f"{__name__}.{cmd_name}").app)
         command.name = cmd_name
+        for each in (command, *getattr(command, "commands", {}).values()):
+            # Without one, a list of commands cuts each summary at the edge of the screen.
+            each.short_help = (each.help or "").partition("\n\n")[0]
         return command
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        # Typer would suggest only among the commands that are loaded.
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            for nearest in get_close_matches(args[0], COMMANDS, n=1):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {nearest!r}?")
+        return super().resolve_command(ctx, args)
 
 
 # Plain help and errors: rich would take longer to import than the broker takes to start.
@@ -57,9 +70,22 @@ def _klamm(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Kafka in Python."""
+    """Kafka in Python. Each command has --help, and those with -b work on any Kafka.
+
+    \b
+    Examples:
+      klamm serve
+      klamm topic create orders --partitions 3
+      echo paid | klamm produce orders
+      klamm consume orders --from earliest
+      klamm doctor -b kafka-1:9092
+    """
 
 
 def main() -> None:
+    if os.environ.get("_KLAMM_COMPLETE") == "complete_bash":
+        from klamm.cli.completion import rejoin_bash_words
+
+        rejoin_bash_words(os.environ)
     with reported():
         app(prog_name="klamm")

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, MutableMapping
 from contextlib import redirect_stderr
 from typing import Final
 
@@ -14,6 +14,15 @@ import klamm
 PATIENCE_SECONDS: Final = 1.5
 # A group's id can be any text, and a shell would put it on the command line unquoted.
 _PLAIN: Final = re.compile(r"[A-Za-z0-9._][A-Za-z0-9._-]*")
+
+
+def rejoin_bash_words(environment: MutableMapping[str, str]) -> None:
+    """Bash cuts words at : and =, which would turn `-b HOST:PORT` into a host and two arguments."""
+    words, cursor = environment["COMP_WORDS"].split("\n"), int(environment["COMP_CWORD"])
+    if len(words) > 1:
+        before = re.sub(r"\n([:=])\n", r"\1", "\n".join(words[:cursor])).split("\n")
+        environment["COMP_WORDS"] = "\n".join(before + words[cursor:])
+        environment["COMP_CWORD"] = str(len(before))
 
 
 def topic_names(ctx: Context) -> list[str]:

@@ -53,6 +53,12 @@ def serve(
     """Run a broker until SIGTERM or Ctrl-C.
 
     Flags win over --set, then KLAMM_CFG_* variables, then --config.
+
+    \b
+    Examples:
+      klamm serve
+      klamm serve --brokers 3 --set num.partitions=6
+      klamm serve --listen 0.0.0.0:9092 --advertise kafka-1:9092 --store etcd://etcd-1:2379/shop
     """
     from klamm.broker.config.loading import Flags, load
     from klamm.errors import InvalidConfig
