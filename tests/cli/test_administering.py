@@ -147,9 +147,10 @@ def test_the_brokers_own_topics_are_not_deleted(admin, run, topic):
     assert b"own topic" in run("topic", "delete", "__consumer_offsets", "--yes", status=1).stderr
 
 
-def test_a_missing_topic_is_one_line_with_the_nearest_name(run, topic):
-    done = run("topic", "describe", topic + "x", status=1)
-    assert done.stderr.decode() == f"klamm: There is no topic '{topic}x'. Did you mean '{topic}'?\n"
+@pytest.mark.parametrize("slip", ["x", " "])
+def test_a_missing_topic_is_one_line_with_the_nearest_name(run, topic, slip):
+    done = run("topic", "describe", topic + slip, status=1)
+    assert done.stderr.decode() == f"klamm: There is no topic '{topic}{slip}'. Did you mean '{topic}'?\n"
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import klamm
 from klamm.testing import Cluster
 from tests.support.backlogs import fill
 from tests.support.cli import klamm_json, run_klamm
+from tests.support.secured import PASSWORDS, PLAIN_MODULE
 
 
 def test_a_healthy_cluster_gets_one_line():
@@ -74,5 +75,24 @@ def test_kafka_answers_every_question(kafka, topic_name):
     report = klamm_json("doctor", "--sample", 0.1, servers=kafka.bootstrap_servers, status=3)
     ours = [f["id"] for f in report["findings"] if any(topic_name in line for line in f["evidence"])]
     assert ours == ["retention-near", "no-consumer"]
-    # Other tests leave damaged batches on this broker, which no consumer can read.
-    assert [gap for gap in report["not_checked"] if not gap.startswith(("the age of", "hot keys"))] == []
+    # Other tests leave topics on this broker that no consumer can read.
+    assert [gap for gap in report["not_checked"] if gap.startswith(("settings", "moves", "sizes"))] == []
+
+
+def test_it_logs_in_for_every_question_and_a_user_without_rights_gets_no_all_clear(
+    secured_klamm, topic_name, tmp_path
+):
+    def report_for(user):
+        login = f'{PLAIN_MODULE} required username="{user}" password="{PASSWORDS[user]}";'
+        file = tmp_path / f"{user}.properties"
+        file.write_text(f"security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\nsasl.jaas.config={login}\n")
+        servers = secured_klamm.servers("SASL_PLAINTEXT")
+        return klamm_json("doctor", "--sample", 0.1, "--command-config", file, servers=servers, status=None)
+
+    with klamm.Admin(secured_klamm.server.bootstrap_servers) as admin:
+        admin.create_topic(topic_name)
+        fill(secured_klamm.server, topic_name, 3, age=600)
+        admin.alter_group_offsets(topic_name, {klamm.TopicPartition(topic_name, 0): 1})
+
+    assert f"'{topic_name}' (Empty) is 2 records and 10m" in str(report_for("admin")["findings"])
+    assert "CLUSTER_AUTHORIZATION_FAILED" in str(report_for("bob")["not_checked"])

@@ -286,6 +286,13 @@ def test_a_group_without_consumers(one):
     cure(one, only(one, "no-consumer", "backlog"))
 
 
+def test_a_group_that_has_never_committed_is_only_a_note(one):
+    one.create_topic("orders")
+    fill(one, "orders", 5, age=600)
+    with member(one, "billing", "orders"):
+        assert [(f.id, f.is_note) for f in examine(one).values()] == [("no-commits", True)]
+
+
 def test_a_topic_that_a_running_group_has_dropped_is_no_backlog(one):
     one.create_topic("orders")
     one.create_topic("orders-v2")

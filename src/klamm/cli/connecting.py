@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Final, NoReturn, TypeVar
 
 import klamm
 from klamm.cli.status import fail
-from klamm.errors import ConfigError, KlammError, TimedOut, UnknownTopicOrPartition
+from klamm.errors import ConfigError, InvalidTopic, KlammError, TimedOut, UnknownTopicOrPartition
 
 if TYPE_CHECKING:
     from klamm.cli.properties import ClientProperties, Kind
@@ -112,7 +112,7 @@ def find_topic(admin: "klamm.Admin", name: str) -> "klamm.TopicDescription":
     """Ends the command if there is no such topic."""
     try:
         return admin.describe_topic(name)
-    except UnknownTopicOrPartition:
+    except (UnknownTopicOrPartition, InvalidTopic):
         fail_missing("topic", name, lambda: admin.list_topics(include_internal=True, timeout=CONNECT_SECONDS))
 
 

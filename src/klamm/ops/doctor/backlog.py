@@ -127,6 +127,25 @@ def catching_up(survey: Survey) -> Iterator[Finding]:
         )
 
 
+def no_commits(survey: Survey) -> Iterator[Finding]:
+    silent = [
+        lag.group
+        for lag in survey.groups
+        if all(p.committed is None for p in lag.partitions)
+        and any(p.extent and p.extent.start < p.extent.end for p in lag.partitions)
+    ]
+    if silent:
+        yield Finding(
+            "no-commits",
+            "backlog",
+            "A group has never committed, so its lag is unknown.",
+            [f"{group.group_id!r} owns partitions with records, and has no offsets" for group in silent],
+            "That is fine if it is new, or keeps its offsets elsewhere. Otherwise it is stuck at its start.",
+            [Command("group describe", group.group_id) for group in silent],
+            is_note=True,
+        )
+
+
 def idle_members(survey: Survey) -> Iterator[Finding]:
     evidence, needed = [], dict[str, int]()
     for lag in survey.groups:
@@ -249,4 +268,5 @@ CHECKS: Final = (
     idle_members,
     skewed_partition,
     catching_up,
+    no_commits,
 )
