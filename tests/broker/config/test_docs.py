@@ -45,8 +45,8 @@ def test_every_broker_key_is_documented_with_its_default():
         *TOPIC_DEFAULTS,
         *table("Addresses and directory"),
         *table("A listener's keys"),
-        *table("Throttles"),
         *STORE_KEYS,
+        *table("Throttles and cordons"),
     } == set(HONOURED_KEYS)
 
 

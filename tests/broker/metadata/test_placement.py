@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from klamm.broker.config.broker import BrokerConfig
 from klamm.broker.metadata.placement import Placer
 from klamm.broker.metadata.topics import Growth, NewTopic, grow_topics
 from klamm.errors import InvalidReplicationFactor
@@ -68,7 +69,7 @@ def test_a_new_broker_is_filled_first():
 
 def test_added_partitions_even_out_their_topic():
     image = with_topics(cluster(3), NewTopic("orders", assignments=[(0, [1]), (1, [1])]))
-    image = after(image, grow_topics(image, Random(0), [Growth("orders", 6)]))
+    image = after(image, grow_topics(BrokerConfig(), image, Random(0), [Growth("orders", 6)]))
     assert sorted(assignments(image)) == [(1,), (1,), (2,), (2,), (3,), (3,)]
 
 

@@ -6,6 +6,7 @@ import pytest
 from msgspec import msgpack
 from msgspec.structs import replace
 
+import klamm
 from klamm.broker.config.broker import BrokerConfig
 from klamm.broker.metadata.changes import PartitionChanged, apply
 from klamm.broker.metadata.image import OFFSETS_TOPIC
@@ -18,11 +19,13 @@ from klamm.broker.metadata.topics import (
     grow_topics,
 )
 from klamm.errors import InvalidReplicaAssignment, InvalidRequest, InvalidTopic, PolicyViolation
+from klamm.protocol.messages import metadata
 from tests.broker.metadata.images import after, cluster, with_topics
+from tests.support.wire import Wire
 
 
 def grown(image, *growth):
-    return after(image, grow_topics(image, Random(0), [Growth(*growth)]))
+    return after(image, grow_topics(BrokerConfig(), image, Random(0), [Growth(*growth)]))
 
 
 def test_an_assigned_partition_is_led_by_its_first_active_replica():
@@ -69,3 +72,23 @@ def test_the_most_partitions_that_a_request_may_create_fit_one_entry_of_the_log(
         with_topics(image, NewTopic("a", MAX_PARTITIONS_PER_REQUEST), NewTopic("b", 1), NewTopic("c", -9))
     with pytest.raises(PolicyViolation):
         grown(with_topics(image, NewTopic("a", 1)), "a", MAX_PARTITIONS_PER_REQUEST + 2)
+
+
+def test_the_topics_of_one_request_share_what_max_partitions_leaves():
+    image, config = with_topics(cluster(1), NewTopic("old", 2)), BrokerConfig(max_partitions=5)
+    outcomes = create_topics(config, image, Random(0), [NewTopic("a", 2), NewTopic("b", 2), NewTopic("c", 1)])
+    assert [isinstance(outcome, PolicyViolation) for outcome in outcomes] == [False, True, False]
+
+
+def test_a_full_cluster_takes_no_more_partitions_but_serves_groups(new_broker):
+    server = new_broker(config={"max.partitions": 2, "offsets.topic.num.partitions": 1})
+    with klamm.Admin(server.bootstrap_servers) as admin, Wire(server.address) as wire:
+        admin.create_topic("orders", partitions=2)
+        with pytest.raises(PolicyViolation, match=r"raise max\.partitions"):
+            admin.create_partitions("orders", 3)
+        wire.call(
+            metadata.API, 12, metadata.MetadataRequest([metadata.MetadataRequestTopic(name="new")], True)
+        )
+        admin.alter_group_offsets("billing", {klamm.TopicPartition("orders", 0): 0})
+        assert admin.list_topics(include_internal=True) == [OFFSETS_TOPIC, "orders"]
+    assert "Could not create topic 'new' on first use" in server.log

@@ -106,6 +106,7 @@ class BrokerConfig(Struct, frozen=True, kw_only=True):
     replica_socket_timeout_ms: Annotated[int, int32(1)] = 30_000
     replica_high_watermark_checkpoint_interval_ms: Annotated[int, int64(1)] = 5000
 
+    max_partitions: Annotated[int, int32(1)] = 100_000
     num_partitions: Annotated[int, int32(1)] = 1
     default_replication_factor: Annotated[int, int32(1)] = 1
     auto_create_topics_enable: Annotated[bool, BOOLEAN] = True

@@ -8,7 +8,14 @@ from typing import Final, NamedTuple
 from klamm.broker.config.broker import BrokerConfig
 from klamm.broker.metadata.changes import Change, PartitionsAdded, TopicCreated, TopicDeleted
 from klamm.broker.metadata.config_edits import check_topic_config
-from klamm.broker.metadata.image import Image, PartitionState, Topic, quoted
+from klamm.broker.metadata.image import (
+    OFFSETS_TOPIC,
+    TRANSACTIONS_TOPIC,
+    Image,
+    PartitionState,
+    Topic,
+    quoted,
+)
 from klamm.broker.metadata.outcomes import Outcome, decide_each, repeated
 from klamm.broker.metadata.placement import Placer, check_newcomers
 from klamm.errors import (
@@ -43,6 +50,23 @@ class Growth(NamedTuple):
     assignments: Sequence[Sequence[int]] | None = None
 
 
+class _Room:
+    """How many more partitions `max.partitions` allows. Every broker keeps all of them in memory."""
+
+    def __init__(self, config: BrokerConfig, image: Image) -> None:
+        self._limit = config.max_partitions
+        self._used = sum(len(topic.partitions) for topic in image.topics.values())
+
+    def take(self, topic: str, count: int) -> None:
+        # Groups and transactions must work in a cluster that is full.
+        if self._used + count > self._limit and topic not in (OFFSETS_TOPIC, TRANSACTIONS_TOPIC):
+            raise PolicyViolation(
+                f"With {count:,} more for {topic!r}, the cluster's {self._used:,} partitions would exceed "
+                f"the {self._limit:,} allowed. Delete topics, or raise max.partitions."
+            )
+        self._used += count
+
+
 def is_legal_name(name: str) -> bool:
     # It becomes part of a directory's name, which has at most 255 bytes.
     return name not in (".", "..") and re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name) is not None
@@ -61,7 +85,7 @@ def create_topics(
     _check_total(sum(max(0, _partition_count(config, new)) for new in wanted))
     twice = repeated(new.name for new in wanted)
     taken = {_metric_name(name): name for name in image.topics}
-    placer = Placer(image, random)
+    placer, room = Placer(image, random), _Room(config, image)
 
     def create(new: NewTopic) -> list[Change]:
         _check_once(new.name, twice)
@@ -75,17 +99,20 @@ def create_topics(
         settings = _settings(new)
         check_topic_config(config, image, Topic(new.name, b"", (), settings))
         partitions = _first_states(image, _assign(config, image, placer, new))
+        room.take(new.name, len(partitions))
         taken[_metric_name(new.name)] = new.name
         return [TopicCreated(Topic(new.name, _new_id(random), partitions, settings))]
 
     return decide_each(wanted, create)
 
 
-def grow_topics(image: Image, random: Random, wanted: Sequence[Growth]) -> list[Outcome]:
+def grow_topics(
+    config: BrokerConfig, image: Image, random: Random, wanted: Sequence[Growth]
+) -> list[Outcome]:
     known = [growth for growth in wanted if growth.name in image.topics]
     _check_total(sum(max(0, growth.total - len(image.topics[growth.name].partitions)) for growth in known))
     twice = repeated(growth.name for growth in wanted)
-    placer = Placer(image, random)
+    placer, room = Placer(image, random), _Room(config, image)
 
     def grow(growth: Growth) -> list[Change]:
         _check_once(growth.name, twice)
@@ -106,6 +133,7 @@ def grow_topics(image: Image, random: Random, wanted: Sequence[Growth]) -> list[
         elif len(assignments) != added:
             raise InvalidReplicaAssignment(f"{added} new partitions need as many lists of replicas.")
         _check_assignments(image, assignments, factor)
+        room.take(topic.name, added)
         return [PartitionsAdded(topic.name, _first_states(image, assignments))]
 
     return decide_each(wanted, grow)
