@@ -61,7 +61,17 @@ async def _serve(config: BrokerConfig, on_ready: Callable[[Address], None], stor
         on_ready(address)
 
     with closing(LocalDisk()) as disk:
-        broker = Broker(config, Host(SystemClock(), Random(), SocketNetwork(), disk), store(disk))
-        for number in STOP_SIGNALS:
-            asyncio.get_running_loop().add_signal_handler(number, broker.stop)
-        await broker.run(ready)
+        host = Host(SystemClock(), Random(), SocketNetwork(), disk)
+        if config.metrics is None:
+            await _stopped_by_signals(Broker(config, host, store(disk))).run(ready)
+        else:
+            from klamm.broker.metrics.monitor import Monitor
+
+            monitor = Monitor(config, host, config.metrics)
+            await monitor.run(_stopped_by_signals(Broker(config, host, store(disk), monitor.routes)), ready)
+
+
+def _stopped_by_signals(broker: Broker) -> Broker:
+    for number in STOP_SIGNALS:
+        asyncio.get_running_loop().add_signal_handler(number, broker.stop)
+    return broker

@@ -33,9 +33,8 @@ def describe(
     Example:
       klamm cluster describe -b kafka-1:9092
     """
-    from rich.filesize import decimal
-
     from klamm.net.address import Address
+    from klamm.ops import wording
     from klamm.ops.moves.layout import read_layout
     from klamm.ops.moves.overview import count_partitions, summarise_brokers
 
@@ -54,7 +53,7 @@ def describe(
         state = (
             "down" if not b.is_up else "up" if not b.is_drained else "draining" if b.replicas else "drained"
         )
-        size = None if b.size_bytes is None else decimal(b.size_bytes)
+        size = None if b.size_bytes is None else wording.size(b.size_bytes)
         rows.append((b.node_id, address, b.rack, state, b.replicas, b.leaders, b.preferred_leaders, size))
     print_table(("broker", "address", "rack", "state", "replicas", "leaders", "preferred", "size"), rows)
 

@@ -6,11 +6,10 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 
-from rich.filesize import decimal
-
 from klamm.cli.output import confirm, note, print_json, print_table, progress, say
 from klamm.client.admin.admin import Admin
 from klamm.client.types import TopicPartition
+from klamm.ops import wording
 from klamm.ops.moves import running
 from klamm.ops.moves.layout import Layout, read_layout
 from klamm.ops.moves.planning import Assignment
@@ -93,7 +92,7 @@ class Run:
             for now in running.follow(self._admin, self.moves):
                 show(now.share)
                 if now.missing and now.missing != missing:
-                    note(f"Some moves wait for brokers that are down: {now.missing}.")
+                    note(f"Some moves wait for {wording.brokers(now.missing)} to come back.")
                 missing = now.missing
 
     def _show(self) -> None:
@@ -101,7 +100,13 @@ class Run:
         print_table(
             ("topic", "partition", "from", "to", "size", "state"),
             (
-                (*m.partition, m.origin, m.target, decimal(m.size), "under way" if m.is_under_way else "new")
+                (
+                    *m.partition,
+                    m.origin,
+                    m.target,
+                    wording.size(m.size),
+                    "under way" if m.is_under_way else "new",
+                )
                 for m in moves
             ),
         )
@@ -109,8 +114,8 @@ class Run:
         _show_brokers(self._layout, moves)
         say()
         copies, size = sum(len(m.added) for m in moves), sum(m.size * len(m.added) for m in moves)
-        pace = f"at up to {decimal(throttle)}/s for each broker" if throttle > 0 else "unthrottled"
-        say(f"Replicas to copy: {copies}" + (f" ({decimal(size)}, {pace})" if copies else ""))
+        pace = f"at up to {wording.size(throttle)}/s for each broker" if throttle > 0 else "unthrottled"
+        say(f"Replicas to copy: {copies}" + (f" ({wording.size(size)}, {pace})" if copies else ""))
         say(f"Replicas to delete: {sum(len(move.removed) for move in moves)}")
 
 
