@@ -50,6 +50,7 @@ def test_a_plan_reads_the_same_however_it_was_saved(saved, encoding, newline):
         (("order", 1, [2]), "no topic 'order'"),
         (("orders", 2, [2]), "has no partition 2"),
         (("orders", "1", [2]), "Expected `int`, got `str`"),
+        (("orders", float("nan"), [2]), "JSON is malformed"),
         (("orders", 1), "missing required field `replicas`"),
         (("orders", 1, []), "one or more different brokers"),
         (("orders", 1, [2, 2]), "one or more different brokers"),

@@ -1,6 +1,7 @@
 """The two JSON files of kafka-reassign-partitions.sh: the topics to move, and the reassignment."""
 
 import json
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal, NoReturn, TypeVar
@@ -85,6 +86,9 @@ class _JsonFile:
         try:
             return msgspec.json.decode(text, type=kind)
         except msgspec.DecodeError as error:
+            # The first parser lets NaN and half a surrogate pair through.
+            if at := re.search(r"\(byte (\d+)\)$", str(error)):
+                line += text.encode().count(b"\n", 0, int(at[1]))
             self.refuse(line, f"{error}. It should look like {example}.")
 
 
