@@ -11,7 +11,7 @@ _OPTION: Final = rf"""({_WORD}|"[^"]*")\s*=\s*({_VALUE})"""
 def parse(text: str) -> tuple[str, dict[str, str]]:
     """The module's class and its options. Raises ValueError, which quotes nothing: there are passwords."""
     flag = "(?i:required|requisite|sufficient|optional)"
-    match = re.fullmatch(rf"\s*([\w.$]+)\s+{flag}((?>\s*{_OPTION})*)\s*;?\s*", text)
+    match = re.fullmatch(rf"\s*([\w.$]+)\s+{flag}((?>\s*{_OPTION})*)\s*+;?\s*", text)
     if match is None:
         raise ValueError(
             "It must be one module, as in: org.apache.kafka.common.security.plain.PlainLoginModule required "

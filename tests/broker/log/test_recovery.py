@@ -3,7 +3,9 @@ from contextlib import suppress
 
 import pytest
 
-from klamm.errors import CorruptMessage
+from klamm.broker.log.failures import DamagedRecords
+from klamm.errors import CorruptMessage, KafkaStorageError
+from klamm.records.header import HEADER_BYTES
 from tests.broker.log.rig import (
     BATCH_BYTES,
     FIRST_LOG,
@@ -17,6 +19,7 @@ from tests.broker.log.rig import (
     value,
     values_of,
 )
+from tests.support.batches import altered
 from tests.support.memory_disk import MemoryDisk
 
 
@@ -237,3 +240,55 @@ async def test_a_power_cut_at_any_step_of_a_clean_stop_loses_nothing_unless_the_
     await rig.restart("power cut")
     assert rig.directory.may_have_lost_data != rig.directory.was_clean
     assert values_of(rig.log) == values(*range(6 if rig.directory.was_clean else rig.log.end_offset))
+
+
+def next_readable(log, offset):
+    with pytest.raises(DamagedRecords) as damage:
+        read(log, offset, wait=True)
+    return damage.value.next_offset
+
+
+@scenario
+async def test_a_last_batch_whose_offset_has_become_enormous_does_not_take_the_log_with_it():
+    rig = Rig()
+    rig.fill(2)
+    await rig.stop("crash")
+    rig.overwrite(FIRST_LOG, BATCH_BYTES, (2**63 - 2).to_bytes(8))
+    rig.start()
+    rig.fill(2)
+    assert (values_of(rig.log), len(rig.names(".cut"))) == (values(0, 1, 2), 1)
+
+
+@scenario
+async def test_offsets_that_a_segment_turns_out_to_lack_are_damage_and_later_ones_are_read():
+    rig = Rig()
+    rig.replicate(stored(0, value(0)) + stored(5, value(5)))
+    await rig.stop()
+    rig.overwrite(FIRST_LOG, BATCH_BYTES, (1).to_bytes(8))
+    rig.start()
+    assert next_readable(rig.log, 5) == 6
+    rig.fill(1)
+    assert (next_readable(rig.log, 2), values_of(rig.log, 6)) == (6, values(6))
+
+
+@scenario
+async def test_damage_at_the_start_of_a_segment_is_reported_when_the_one_before_it_is_lost():
+    rig = Rig(segment_bytes=2 * BATCH_BYTES)
+    rig.fill(6)
+    await rig.stop()
+    rig.disk.remove(rig.path_of(f"{2:020}.log"))
+    rig.overwrite(f"{4:020}.log", 16, b"\xff")
+    rig.start()
+    assert next_readable(rig.log, 2) == 5
+
+
+@scenario
+async def test_a_marker_that_has_its_checksum_but_cannot_be_read_stops_only_its_partition():
+    rig = Rig()
+    rig.fill(1, producer=7, transactional=True)
+    rig.end(7, commit=False)
+    await rig.stop("crash")
+    marker = rig.read_file(FIRST_LOG)[BATCH_BYTES:]
+    rig.overwrite(FIRST_LOG, BATCH_BYTES, altered(marker, b"\xff" * (len(marker) - HEADER_BYTES)))
+    with pytest.raises(KafkaStorageError, match=r"t-0.*marker cannot be read"):
+        rig.start()

@@ -81,6 +81,8 @@ def locate(segment: Segment, offset: int, wait: bool) -> tuple[int, int]:
         position = segment.recent_positions[after - 1]
         return position, segment.recent_positions[after] - position
 
+    # It lies before the segment if the one before that is lost.
+    offset = max(offset, segment.base_offset)
     entry = segment.offsets.floor(offset - segment.base_offset, wait)
     position = 0 if entry is None else entry[1]
     for damage in segment.damage:
@@ -133,7 +135,8 @@ def offset_after(segment: Segment, offset: int, size: int) -> int:
 def readable_end(segment: Segment, offset: int, position: int) -> int:
     """Where a read of `offset`, found at `position`, has to stop."""
     for damage in segment.damage:
-        if damage.position == position:
+        # Damage without bytes shares its position with the batch after it.
+        if damage.position == position and (damage.end > position or offset < damage.next_offset):
             raise DamagedRecords(segment.describe(damage), max(damage.next_offset, offset + 1))
         if damage.position > position:
             return damage.position

@@ -10,13 +10,15 @@ CHUNK_BYTES: Final = 1024 * 1024
 # No batch is searched for beyond this many offsets, which is as far as a segment's index can count.
 MAX_OFFSET_JUMP: Final = 2**31
 NO_LIMIT: Final = 2**63 - 1
+# No log gets this far. A damaged offset, which no checksum covers, must not leave it without room to count.
+MAX_OFFSET: Final = 2**62
 
 
 def is_plausible(header: BatchHeader, min_offset: int) -> bool:
     return (
         header.magic == MAGIC
         and header.size >= HEADER_BYTES
-        and header.base_offset >= min_offset
+        and min_offset <= header.base_offset < MAX_OFFSET
         and header.last_offset_delta >= 0
     )
 

@@ -106,6 +106,9 @@ class Segment:
         size, end_offset = self.size, self.end_offset
         self._go_back(0, self.base_offset)
         self._retrace(size, end_offset, end_offset, index_interval)
+        # Sound batches that end too early: the offsets after them were given out all the same.
+        if self.end_offset < end_offset:
+            self.note_damage(size, end_offset)
         # A sound one is kept: it may be all that is left of a damaged marker.
         if not self.aborts.index.is_sound():
             self._find_aborts()

@@ -19,7 +19,8 @@ _WITH_TLS: Final = (
     ("certificate.verify.failed", "its certificate is not trusted. Check {}.ssl.truststore.location"),
     (
         "wrong.version|handshak|closed|reset|broken pipe|unwrap failed",
-        "it closed the connection. Check that it speaks TLS, has a quorum and trusts {}.ssl.keystore.location",
+        "it closed the connection. Check that it speaks TLS, has a quorum and trusts "
+        "{}.ssl.keystore.location",
     ),
 )
 _WITHOUT_TLS: Final = (
