@@ -10,9 +10,9 @@ PYTEST := $(BIN)/python -m pytest --numprocesses 4 --dist loadfile
 SOURCES := $(shell find src/klamm -name __pycache__ -prune -o -print)
 
 # Compiled integers wrap and compiled functions check their arguments' types, so both forms are tested.
-ALSO_UNCOMPILED := tests/client/producer/test_accumulator.py tests/client/consumer/test_reader.py tests/protocol tests/records tests/broker/log
+ALSO_UNCOMPILED := tests/client/producer/test_accumulator.py tests/client/consumer/test_reader.py tests/protocol tests/records tests/broker/log tests/fuzz
 
-.PHONY: serve test lint format bench simulate install pins clean
+.PHONY: serve test lint format bench simulate fuzz install pins clean
 
 serve: .venv/.klamm
 	@exec $(BIN)/klamm serve $(ARGS)
@@ -36,6 +36,11 @@ bench: install
 
 simulate: install
 	$(BIN)/python -m tests.simulation $(ARGS)
+
+# Both forms run, whatever the first finds.
+fuzz: install
+	$(BIN)/python -m tests.fuzz $(ARGS); compiled=$$?; \
+	PYTHONPATH=$(CURDIR)/src $(BIN)/python -m tests.fuzz $(ARGS) && exit $$compiled
 
 install: .venv/.klamm .venv/.tools
 

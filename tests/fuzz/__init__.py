@@ -1,0 +1,1 @@
+"""Feeds our parsers damaged input, and watches for crashes, hangs and runaway memory."""
