@@ -1,6 +1,6 @@
 """`klamm user`: the users who log in by SCRAM."""
 
-import sys
+import os
 from collections.abc import Iterable
 from typing import Annotated, Final, TypeAlias
 
@@ -70,7 +70,7 @@ def set_password(
         fail("Give one user, and the password by prompt, standard input or --password-file.", WRONG_USAGE)
     mechanisms = _mechanisms(mechanism)
     target = Target(bootstrap, command_config)
-    is_asked = password_file is None and sys.stdin.isatty()
+    is_asked = password_file is None and os.isatty(0)
     password = None if is_asked else _read_password(password_file)
     with target.admin() as admin:
         password = password or _ask_password(user)
@@ -133,9 +133,9 @@ def _ask_password(user: str) -> str:
 
 
 def _read_password(file: str | None) -> str:
-    where = "Standard input" if file in (None, "-") else repr(file)
+    where = "Standard input" if file is None else repr(file)
     try:
-        with open(0 if file is None or file == "-" else file, "rb") as source:
+        with open(0 if file is None else file, "rb", closefd=file is not None) as source:
             data = source.read(MAX_PASSWORD_FILE_BYTES + 1)
         text = data.decode("utf-8-sig")
     except OSError as error:
