@@ -56,7 +56,9 @@ def test_removal_takes_what_the_same_arguments_add_and_no_more():
     existing = [rule for selection in selections for rule in selection.rules()]
     for selection in selections:
         assert selection.among(existing) == selection.rules()
-    assert ANN.among(existing) == [r for r in existing if (r.principal, r.permission) == ("User:ann", "allow")]
+    assert ANN.among(existing) == [
+        r for r in existing if (r.principal, r.permission) == ("User:ann", "allow")
+    ]
 
 
 def test_a_listing_has_the_wildcards_and_prefixes_that_apply():

@@ -87,7 +87,7 @@ def test_a_key_must_open_and_fit_its_certificate(certificates):
         ({"sasl.jaas.config": f'{PLAIN_MODULE} required password="{SECRET}";'}, "must have a username"),
         ({"sasl.jaas.config": f'com.example.Iam required key="{SECRET}";'}, "PlainLoginModule"),
         (
-            {"sasl.jaas.config": f'{PLAIN_MODULE} required username=a password=b;', "sasl.password": SECRET},
+            {"sasl.jaas.config": f"{PLAIN_MODULE} required username=a password=b;", "sasl.password": SECRET},
             "are one setting, and disagree",
         ),
         ({"sasl.mechanism": "OAUTHBEARER"}, "has the mechanisms PLAIN, SCRAM"),
@@ -106,7 +106,10 @@ def test_a_config_that_cannot_be_honoured_is_refused(config, reason):
 @pytest.mark.parametrize(
     "login",
     [
-        {"sasl.mechanism": "SCRAM-SHA-512", "sasl.jaas.config": rf'{SCRAM_MODULE} required username="7" password=" 0,\"1";'},
+        {
+            "sasl.mechanism": "SCRAM-SHA-512",
+            "sasl.jaas.config": rf'{SCRAM_MODULE} required username="7" password=" 0,\"1";',
+        },
         {"sasl.mechanisms": "scram-sha-512", "sasl.username": "7", "sasl.password": ' 0,"1'},
     ],
 )
@@ -120,7 +123,11 @@ def test_a_login_is_taken_as_it_is_written_and_empty_keys_say_nothing(dialect, l
     }
     security = security_for(resolve(ClientOptions, translate(ClientOptions, config, dialect, {})[1]))
     credentials = security.credentials
-    assert (credentials.mechanism, credentials.username, credentials.password) == ("SCRAM-SHA-512", "7", ' 0,"1')
+    assert (credentials.mechanism, credentials.username, credentials.password) == (
+        "SCRAM-SHA-512",
+        "7",
+        ' 0,"1',
+    )
     assert security.tls.check_hostname
 
 
