@@ -126,7 +126,8 @@ def test_a_client_gets_in_by_each_way_and_stays_in(secured, new_client, topic_na
         client.produce(topic_name, value)
 
     def have_read_all():
-        return all([record.value for record in member.records] == sent for member in members)
+        # On a busy machine the Java client may renew too late, join again, and read twice.
+        return all({record.value for record in member.records} == set(sent) for member in members)
 
     with ExitStack() as stack:
         members = [

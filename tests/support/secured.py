@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 import trustme
-from cryptography.hazmat.primitives import serialization
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 
 from tests.support.kafka import KafkaServer, Quorum
 from tests.support.process import LOOPBACK, free_ports
@@ -70,6 +71,26 @@ class Certificates:
         self.expired = identity("expired", not_after=datetime.now(UTC) - timedelta(days=1))
         self.wrong_name = identity("wrong-name", host="elsewhere.invalid")
         self.stranger = identity("stranger", other_ca)
+        # A list of the CA's that revokes `server`.
+        self.revocations = str(Path(directory, "revocations.pem"))
+        Path(self.revocations).write_bytes(_revoking(ca, self.server))
+
+
+def _revoking(ca, identity):
+    certificate = x509.load_pem_x509_certificate(Path(identity.certificate).read_bytes())
+    yesterday = datetime.now(UTC) - timedelta(days=1)
+    entry = (
+        x509.RevokedCertificateBuilder().serial_number(certificate.serial_number).revocation_date(yesterday)
+    )
+    revocations = (
+        x509.CertificateRevocationListBuilder()
+        .issuer_name(certificate.issuer)
+        .last_update(yesterday)
+        .next_update(yesterday + timedelta(days=30))
+        .add_revoked_certificate(entry.build())
+        .sign(serialization.load_pem_private_key(ca.private_key_pem.bytes(), None), hashes.SHA256())
+    )
+    return revocations.public_bytes(serialization.Encoding.PEM)
 
 
 class Secured:

@@ -43,7 +43,10 @@ def _login(value: object) -> Mapping[str, Any]:
     if not module.endswith((".PlainLoginModule", ".ScramLoginModule")):
         raise ValueError("Klamm has only what PlainLoginModule and ScramLoginModule do")
     if options.keys() != {"username", "password"}:
-        raise ValueError("its module must have a username and a password, and no other option")
+        raise ValueError(
+            "its module must have a username and a password, and no other option. In a properties file, end "
+            "each line of it but the last with a backslash"
+        )
     return {"sasl_plain_username": options["username"], "sasl_plain_password": options["password"]}
 
 

@@ -223,6 +223,11 @@ def test_a_broker_that_no_trusted_ca_vouches_for_is_refused(secured, caplog):
         assert "No trusted CA signed it" in text
 
 
+def test_a_revoked_certificate_is_refused(secured_klamm, caplog):
+    options = login(secured_klamm, "SSL") | {"ssl_crlfile": Path(secured_klamm.certificates.revocations)}
+    assert "certificate revoked" in refusal(options, errors.SslAuthenticationFailed, caplog)
+
+
 @pytest.mark.parametrize("name", ["expired", "stranger", None])
 def test_a_client_certificate_that_the_broker_refuses_is_named(secured, name, caplog):
     keystore = name and getattr(secured.certificates, name).keystore
