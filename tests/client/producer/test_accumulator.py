@@ -5,8 +5,8 @@ import random
 import pytest
 from kafka.partitioner.default import murmur2 as kafka_pythons_murmur2
 
-from klamm.client.producer.accumulator import Accumulator
-from klamm.client.producer.batch import Delivery
+from klamm.client.producer.accumulator import Accumulator, Route
+from klamm.client.producer.batch import NO_PARTITION, Delivery
 from klamm.client.producer.hashes import murmur2
 from klamm.records.build import build_batch
 from klamm.records.header import HEADER_BYTES
@@ -59,3 +59,28 @@ def test_batches_hold_what_was_sent_within_their_limits_and_give_all_memory_back
         assert accumulator.used == 0
         assert all(delivery.done() for delivery, _ in sent)
         fill()
+
+
+@pytest.mark.parametrize("partition", [None, 1])
+def test_values_in_bulk_fill_the_same_batches_as_one_by_one(partition):
+    values = [random.Random(n).randbytes(n * 37 % 400) for n in range(100)]
+
+    def batches(in_bulk):
+        accumulator = Accumulator(None, None, None, None, lambda: 10**15, BATCH_SIZE, 2**20, BUFFER_MEMORY)
+        accumulator.overflow = accumulator.admit
+        accumulator.routes["t"] = Route("t")
+        accumulator.set_partitions("t", [True] * 3, 0)
+        accumulator.publish("t", 3)
+        at = sends = 0
+        while at < len(values):
+            accumulator.send("t", values[at], partition=partition)
+            at, sends = at + 1, sends + 1
+            if in_bulk:
+                at = accumulator.extend("t", values, at, NO_PARTITION if partition is None else partition)
+        filled = accumulator.take_new_batches()
+        assert sends == len(filled if in_bulk else values)
+        for batch in filled:
+            accumulator.close(batch)
+        return accumulator.used, [(batch.slot.partition, batch.count, batch.records) for batch in filled]
+
+    assert batches(in_bulk=True) == batches(in_bulk=False)
