@@ -257,3 +257,21 @@ def test_producing_to_a_missing_topic_fails_where_the_broker_creates_none():
 
 def test_flags_that_contradict_each_other_are_wrong_usage(broker):
     assert b"do not go together" in run(broker, "consume", "orders", "-g", "g", "-p", 0, status=2).stderr
+
+
+def test_a_closed_standard_output_is_refused_before_anything_is_consumed(broker):
+    command = [
+        "sh",
+        "-c",
+        'exec "$@" >&-',
+        "sh",
+        *PROGRAM,
+        "consume",
+        "orders",
+        "-b",
+        broker.bootstrap_servers,
+    ]
+
+    done = subprocess.run(command, stderr=subprocess.PIPE, timeout=120)
+
+    assert (done.returncode, b"Standard output is closed" in done.stderr) == (2, True)

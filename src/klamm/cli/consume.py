@@ -19,6 +19,7 @@ from klamm.cli.streams import (
     as_text,
     at_most_one,
     printable_json,
+    prints_to_terminal,
     tune_for_bulk,
     unescape,
     unwind_on_termination,
@@ -139,14 +140,14 @@ def _choose(admin: "Admin", topic: str, numbers: list[int] | None) -> "list[Topi
 def _json_renderer() -> Callable[[Records], bytes]:
     from klamm.ops.json_records import encode_records
 
-    if sys.stdout.isatty():
+    if prints_to_terminal():
         return lambda records: printable_json(encode_records(records))
     return encode_records
 
 
 def _text_renderer(key_separator: str | None, delimiter: str | None) -> Callable[[Records], bytes]:
     return partial(
-        _for_terminal if sys.stdout.isatty() else _for_pipe,
+        _for_terminal if prints_to_terminal() else _for_pipe,
         None if key_separator is None else unescape(key_separator),
         b"\n" if delimiter is None else unescape(delimiter),
     )

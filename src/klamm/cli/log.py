@@ -10,7 +10,7 @@ from typer import Argument, Option
 from klamm.cli.arguments import AsJson, new_app
 from klamm.cli.output import note, print_json, progress, say
 from klamm.cli.status import FAILURE, WRONG_USAGE, fail
-from klamm.cli.streams import printable_json
+from klamm.cli.streams import printable_json, prints_to_terminal
 from klamm.cli.text import counted
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def dump(
     """
     from msgspec.json import encode
 
-    is_terminal, is_damaged = sys.stdout.isatty(), False
+    is_terminal, is_damaged = prints_to_terminal(), False
     for item in _items(path, records, start):
         is_damaged |= item["type"] == "damage"
         if as_json:

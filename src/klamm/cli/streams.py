@@ -42,6 +42,13 @@ def at_most_one(given: dict[str, object]) -> None:
         fail(f"{flags[0]} and {flags[1]} do not go together. Pass one of them.", WRONG_USAGE)
 
 
+def prints_to_terminal() -> bool:
+    """Ends the command if standard output is closed: its descriptor could by now be a socket's."""
+    if sys.__stdout__ is None:
+        fail("Standard output is closed. To drop the output, send it to /dev/null.", WRONG_USAGE)
+    return sys.stdout.isatty()
+
+
 def as_text(data: bytes) -> str:
     return printable(data.decode(errors="backslashreplace"))
 
