@@ -8,7 +8,7 @@ from tests.support.waiting import wait_until
 
 # Of 1,000 bytes each. At the slow throttle their move takes longer than a test may.
 RECORDS = 100
-SLOW = 500
+SLOW = 1
 
 
 def fill(cluster, topic, partition=0):

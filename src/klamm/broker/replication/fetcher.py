@@ -143,7 +143,7 @@ class Fetcher:
             topic_id, index = key
             follower = self.followers.get(key)
             if follower and self._is_throttled(follower.partition) and self._throttle.allowance(now) < 0:
-                self._delayed[key] = now + self._throttle.seconds_in_debt()
+                self._delayed[key] = now + self._throttle.seconds_to_wait()
             if follower is not None and key not in self._delayed:
                 self._in_session[key] = follower
                 topic = named.setdefault(topic_id, FetchTopic(topic_id=topic_id))

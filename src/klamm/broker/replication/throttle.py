@@ -37,5 +37,6 @@ class Throttle:
     def spend(self, size: int) -> None:
         self._allowance -= size
 
-    def seconds_in_debt(self) -> float:
-        return max(0.0, -self._allowance / self.rate)
+    def seconds_to_wait(self) -> float:
+        """Never long, as the rate may be raised meanwhile."""
+        return min(max(0.0, -self._allowance / self.rate), BURST_SECONDS)
