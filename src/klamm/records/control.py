@@ -7,6 +7,7 @@ coordinator that wrote it. The producer's id and epoch are in the header, as in 
 from struct import Struct
 from typing import Final, NamedTuple
 
+from klamm.errors import KafkaError
 from klamm.records.build import build_batch
 from klamm.records.header import read_header
 from klamm.records.read import Record, open_records
@@ -49,3 +50,12 @@ def is_commit(data: bytes, at: int) -> bool:
     """Whether the control batch at `data[at]` commits its producer's transaction."""
     marker = read_marker(data, at)
     return marker is not None and marker.commit
+
+
+def is_malformed(data: bytes, at: int) -> bool:
+    """Whether `read_marker` would raise. A log must not take in a control batch that it cannot replay."""
+    try:
+        read_marker(data, at)
+    except KafkaError:
+        return True
+    return False

@@ -38,6 +38,8 @@ TRANSACTIONAL: Final = 0x10
 CONTROL: Final = 0x20
 DELETE_HORIZON: Final = 0x40
 
+# No log gets this far. A damaged offset, which no checksum covers, must not leave it without room to count.
+MAX_OFFSET: Final = 2**62
 NO_PRODUCER_ID: Final = -1
 NO_TIMESTAMP: Final = -1
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 import pytest
 
 from klamm.broker.log.failures import DamagedRecords
-from klamm.errors import CorruptMessage, KafkaStorageError
+from klamm.errors import CorruptMessage
 from klamm.records.header import HEADER_BYTES
 from tests.broker.log.rig import (
     BATCH_BYTES,
@@ -283,12 +283,19 @@ async def test_damage_at_the_start_of_a_segment_is_reported_when_the_one_before_
 
 
 @scenario
-async def test_a_marker_that_has_its_checksum_but_cannot_be_read_stops_only_its_partition():
+async def test_a_marker_that_has_its_checksum_but_cannot_be_read_is_damage_and_is_not_copied():
     rig = Rig()
     rig.fill(1, producer=7, transactional=True)
     rig.end(7, commit=False)
-    await rig.stop("crash")
     marker = rig.read_file(FIRST_LOG)[BATCH_BYTES:]
-    rig.overwrite(FIRST_LOG, BATCH_BYTES, altered(marker, b"\xff" * (len(marker) - HEADER_BYTES)))
-    with pytest.raises(KafkaStorageError, match=r"t-0.*marker cannot be read"):
-        rig.start()
+    rig.fill(1)
+    await rig.stop("crash")
+    malformed = altered(marker, b"\xff" * (len(marker) - HEADER_BYTES))
+    rig.overwrite(FIRST_LOG, BATCH_BYTES, malformed)
+    rig.start()
+    assert (next_readable(rig.log, 1), values_of(rig.log, 2)) == (2, values(2))
+
+    follower = Rig()
+    with pytest.raises(CorruptMessage, match="marker at offset 1"):
+        follower.replicate(malformed)
+    assert follower.log.size == 0

@@ -150,3 +150,9 @@ headers = st.lists(st.tuples(st.text(max_size=5), fields), max_size=3)
 def test_any_records_read_back(written, codec):
     reader, _ = fetched(build_batch([Record(*record) for record in written], codec=codec))
     assert [(r.key, r.value, r.timestamp, r.headers) for r in reader.take(len(written))] == written
+
+
+@pytest.mark.parametrize("offset", [-(2**63), 2**63 - 1])
+def test_an_offset_that_no_log_can_have_is_a_damaged_header(offset):
+    with pytest.raises(errors.CorruptMessage, match="damaged header"):
+        fetched(batch(offset, b"a", b"b"))

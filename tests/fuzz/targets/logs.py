@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from klamm.broker.disk.whole_files import read_file
 from klamm.broker.log.failures import DamagedRecords
-from klamm.errors import KafkaError, KafkaStorageError
+from klamm.errors import KafkaError
 from klamm.records.header import HEADER_BYTES, MAGIC_AT, checksum_matches, read_header
 from tests.broker.log.compacting import CompactedRig
 from tests.broker.log.rig import NOW, STOPS, as_bytes, batches_of, read, split
@@ -32,17 +32,13 @@ async def _recover(random):
     for _ in range(random.choice([1, 1, 2, 4])):
         _damage(random, rig, is_forged)
 
-    try:
-        rig.start()
-        served = _served(rig.log)
-        # A batch's offset and epoch lie outside its checksum.
-        assert is_forged or {each[MAGIC_AT:] for each in served} <= {each[MAGIC_AT:] for each in written}
-        await _use(random, rig)
-        await rig.restart(random.choice(STOPS))
-        _served(rig.log)
-    except KafkaStorageError:
-        assert is_forged, "damage that a checksum shows never costs the whole partition"
-        return False
+    rig.start()
+    served = _served(rig.log)
+    # A batch's offset and epoch lie outside its checksum.
+    assert is_forged or {each[MAGIC_AT:] for each in served} <= {each[MAGIC_AT:] for each in written}
+    await _use(random, rig)
+    await rig.restart(random.choice(STOPS))
+    _served(rig.log)
     return served == written
 
 

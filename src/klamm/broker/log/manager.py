@@ -31,7 +31,7 @@ from klamm.broker.log.files import (
 )
 from klamm.broker.log.log import Log
 from klamm.broker.log.recovery import Recovery
-from klamm.errors import CorruptMessage, InvalidRecord, KafkaStorageError, MessageTooLarge
+from klamm.errors import KafkaStorageError
 
 logger = logging.getLogger(__name__)
 
@@ -102,12 +102,6 @@ class LogManager:
             log = self._recover(key, config, is_new=not exists)
         except OSError as error:
             raise storage_error(path, error) from error
-        except (CorruptMessage, InvalidRecord, MessageTooLarge) as error:
-            # No crash does this, for the checksum matches. To guess could show aborted records.
-            raise KafkaStorageError(
-                f"Cannot use {path!r}: a transaction's marker cannot be read. {error} "
-                "Restore the partition from another replica."
-            ) from error
         self._logs[key] = log
         self._unopened.pop(key, None)
         self._note_progress()

@@ -2,6 +2,7 @@
 
 from klamm.broker.log.scan import is_plausible
 from klamm.errors import CorruptMessage
+from klamm.records.control import is_malformed
 from klamm.records.header import HEADER_BYTES, BatchHeader, checksum_matches, read_header
 
 
@@ -19,6 +20,8 @@ def read_replicated(data: bytes, start: int, end: int, max_epoch: int) -> list[B
             raise CorruptMessage(
                 f"The leader's batch at offset {header.base_offset} does not match its checksum."
             )
+        if header.is_control and is_malformed(data, start):
+            raise CorruptMessage(f"The leader's marker at offset {header.base_offset} cannot be read.")
         headers.append(header)
         next_offset = header.base_offset + header.last_offset_delta + 1
         start += header.size

@@ -4,14 +4,21 @@ from collections.abc import Iterator
 from typing import Final
 
 from klamm.broker.disk import File
-from klamm.records.header import HEADER_BYTES, MAGIC, MAGIC_AT, BatchHeader, checksum_matches, read_header
+from klamm.records.control import is_malformed
+from klamm.records.header import (
+    HEADER_BYTES,
+    MAGIC,
+    MAGIC_AT,
+    MAX_OFFSET,
+    BatchHeader,
+    checksum_matches,
+    read_header,
+)
 
 CHUNK_BYTES: Final = 1024 * 1024
 # No batch is searched for beyond this many offsets, which is as far as a segment's index can count.
 MAX_OFFSET_JUMP: Final = 2**31
 NO_LIMIT: Final = 2**63 - 1
-# No log gets this far. A damaged offset, which no checksum covers, must not leave it without room to count.
-MAX_OFFSET: Final = 2**62
 
 
 def is_plausible(header: BatchHeader, min_offset: int) -> bool:
@@ -102,6 +109,8 @@ class Scanner:
         if header is None or not is_plausible(header, self.next_offset) or header.size > self.end - position:
             return None
         if header.last_offset >= self._limit or not self._is_intact(position, header.size):
+            return None
+        if header.is_control and is_malformed(self._chunk, position - self._chunk_position):
             return None
         if header.base_offset > self.next_offset:
             # The checksum does not cover the offset. A jump is false if the next batch does not follow it.

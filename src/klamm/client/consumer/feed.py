@@ -7,7 +7,7 @@ from mypy_extensions import i64
 
 from klamm.client.types import OffsetAndMetadata, TopicPartition
 from klamm.errors import CorruptMessage, KlammError, UnsupportedForMessageFormat
-from klamm.records.header import HEADER_BYTES, LOG_OVERHEAD, MAGIC, MAGIC_AT
+from klamm.records.header import HEADER_BYTES, LOG_OVERHEAD, MAGIC, MAGIC_AT, MAX_OFFSET
 
 UNKNOWN: Final = -1
 # Where a feed without an offset starts. The first two are ListOffsets' own numbers.
@@ -95,7 +95,8 @@ def cut_piece(feed: Feed, data: bytes, start: i64, end: i64, aborts: list[tuple[
     fetched, epoch = feed.fetched, feed.fetched_epoch
     while end - at > MAGIC_AT:
         size = i64(read_i32_be(data, at + 8)) + LOG_OVERHEAD
-        if data[at + MAGIC_AT] != MAGIC or size < HEADER_BYTES:
+        base_offset = read_i64_be(data, at)
+        if data[at + MAGIC_AT] != MAGIC or size < HEADER_BYTES or not 0 <= base_offset < MAX_OFFSET:
             if at > start:
                 break
             raise _unreadable(feed, data[at + MAGIC_AT])
@@ -103,7 +104,7 @@ def cut_piece(feed: Feed, data: bytes, start: i64, end: i64, aborts: list[tuple[
         if size > end - at:
             break
         # Not from the last record, which compaction may have removed.
-        following = read_i64_be(data, at) + i64(read_i32_be(data, at + 23)) + 1
+        following = base_offset + i64(read_i32_be(data, at + 23)) + 1
         if following > fetched:
             fetched, epoch = following, i64(read_i32_be(data, at + 12))
         at += size
