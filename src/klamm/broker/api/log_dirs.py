@@ -3,6 +3,7 @@
 from posixpath import abspath
 
 from klamm.broker.api.context import Call, Services
+from klamm.broker.metadata.placement import is_cordoned
 from klamm.errors import KafkaStorageError
 from klamm.protocol.messages.describe_log_dirs import (
     DescribeLogDirsPartition,
@@ -17,6 +18,7 @@ def handle_describe_log_dirs(
     broker: Services, request: DescribeLogDirsRequest, call: Call
 ) -> DescribeLogDirsResponse:
     result = DescribeLogDirsResult(log_dir=abspath(broker.config.data_dir))
+    result.is_cordoned = is_cordoned(broker.metadata.image, broker.config.node_id)
     try:
         result.total_bytes, result.usable_bytes = broker.replicas.logs.space()
     except KafkaStorageError as error:

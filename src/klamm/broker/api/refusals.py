@@ -77,7 +77,7 @@ def _mirror(kind: Any, asked: Any, mirrors: Mapping[str, str], error: KafkaError
             values[field] = error.code
         elif field == "error_message":
             values[field] = error.message
-        elif field in _UNKNOWN or field in ("node_id", "port"):
+        elif field in _UNKNOWN or field in ("node_id", "port", "producer_epoch"):
             values[field] = -1
         elif get_origin(annotation) is list:
             items = [item for name in sources for item in getattr(asked, name) or ()]

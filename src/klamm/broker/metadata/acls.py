@@ -1,6 +1,7 @@
 """The words that ACLs are made of, which ACLs are valid, and which of them a filter means."""
 
 from enum import IntEnum
+from ipaddress import ip_network
 from typing import Final, NamedTuple
 
 from klamm.broker.metadata.image import Acl, quoted
@@ -97,6 +98,18 @@ def check_acl(acl: Acl) -> None:
         raise InvalidRequest(f"The cluster is called {CLUSTER_NAME}, not {quoted(acl.resource_name)}.")
     if ":" not in acl.principal:
         raise InvalidRequest(f"Write the principal as User:NAME, not as {quoted(acl.principal)}.")
+    if not acl.host or ("/" in acl.host and not _is_range(acl.host)):
+        raise InvalidRequest(
+            f"A host is an IP address, a range like 10.0.0.0/8, or {WILDCARD}, not {quoted(acl.host)}."
+        )
+
+
+def _is_range(host: str) -> bool:
+    try:
+        ip_network(host, strict=False)
+    except ValueError:
+        return False
+    return host.partition("/")[2].isdecimal()
 
 
 def _check_number(kind: type[IntEnum], number: int, *others: int) -> None:

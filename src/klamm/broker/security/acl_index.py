@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from ipaddress import ip_address
+from ipaddress import ip_address, ip_network
 from typing import Final, NamedTuple
 
 from klamm.broker.metadata.acls import WILDCARD, Operation, Pattern, Permission, Resource
@@ -91,5 +91,5 @@ def _covers_host(allowed: str, host: str) -> bool:
     # ACLs that were written for Kafka spell IPv6 addresses in full, as Java does.
     with suppress(ValueError):
         address = ip_address(host)
-        return ip_address(allowed) in (address, getattr(address, "ipv4_mapped", None))
+        return (getattr(address, "ipv4_mapped", None) or address) in ip_network(allowed, strict=False)
     return allowed in (WILDCARD, host)

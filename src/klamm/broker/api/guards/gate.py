@@ -1,6 +1,5 @@
 """What a rule works with: the caller's rights, and the ways to refuse a request or to pass it on."""
 
-import asyncio
 from collections.abc import Callable
 from functools import cache
 from typing import Any, Final, NamedTuple
@@ -80,8 +79,9 @@ class Gate:
         """The error to refuse with, if any."""
         if self.allows(need, name):
             return None
-        call, now = self.call, asyncio.get_running_loop().time()
-        self.broker.authorizer.denials.note(call.principal, call.client_host, self._api.name, need, name, now)
+        self.broker.authorizer.log_denial(
+            self.call.principal, self.call.client_host, need, name, self._api.name
+        )
         return denial(need)
 
     def check_topic(self, need: Need, topic: Any) -> KafkaError | None:

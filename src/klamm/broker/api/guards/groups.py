@@ -16,6 +16,7 @@ from klamm.broker.api.guards.needs import (
 )
 from klamm.broker.api.offsets import GROUPS_SINCE
 from klamm.broker.metadata.acls import Resource
+from klamm.errors import KafkaError
 from klamm.protocol.messages.consumer_group_describe import (
     ConsumerGroupDescribeRequest,
     ConsumerGroupDescribeResponse,
@@ -24,7 +25,7 @@ from klamm.protocol.messages.consumer_group_describe import (
 from klamm.protocol.messages.consumer_group_heartbeat import ConsumerGroupHeartbeatRequest
 from klamm.protocol.messages.find_coordinator import FindCoordinatorRequest
 from klamm.protocol.messages.list_groups import ListGroupsRequest, ListGroupsResponse
-from klamm.protocol.messages.offset_fetch import OffsetFetchRequest
+from klamm.protocol.messages.offset_fetch import OffsetFetchRequest, OffsetFetchRequestGroup
 
 
 @rule(DESCRIBE_GROUP, DESCRIBE_TRANSACTION)
@@ -50,8 +51,15 @@ def subscription(gate: Gate, request: ConsumerGroupHeartbeatRequest) -> Any:
 @rule(DESCRIBE_GROUP, DESCRIBE_TOPIC)
 def offset_fetch(gate: Gate, request: OffsetFetchRequest) -> Any:
     gate.limit_topics(partial(gate.allows, DESCRIBE_TOPIC))
+
+    def verdict(group: OffsetFetchRequestGroup) -> KafkaError | None:
+        if error := gate.check(DESCRIBE_GROUP, group.group_id):
+            # A group's refusal lists no topics.
+            group.topics = []
+        return error
+
     if gate.call.version >= GROUPS_SINCE:
-        return gate.screen(request, "groups", lambda group: gate.check(DESCRIBE_GROUP, group.group_id))
+        return gate.screen(request, "groups", verdict)
     error = gate.check(DESCRIBE_GROUP, request.group_id)
     if error is None:
         return gate.proceed(request)
