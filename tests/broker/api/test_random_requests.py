@@ -17,6 +17,7 @@ from klamm.protocol.payload import Span
 from klamm.protocol.schema import Struct
 from tests.simulation import requests
 from tests.simulation.scene import GROUP, TOPIC, Scene
+from tests.support.secured import STANDARD_AUTHORIZER
 from tests.support.wire import batch_of
 
 ROUNDS = 10
@@ -61,6 +62,8 @@ PLAUSIBLE = {
         "pattern_type": [3, 4],
         "permission_type": [2, 3],
         "mechanism": [1, 2],
+        "config_operation": [0, 0, 1],
+        "operation": [2, 3, 4],
         "iterations": [4096],
         "replica_id": [-1],
         "leader_epoch": [-1],
@@ -159,9 +162,15 @@ def send_nonsense(scene, seed):
     scene.finish(client.start(send()), 3600)
 
 
-@pytest.mark.parametrize(("seed", "size"), [(1, 1), (2, 1), (3, 1), (4, 2)])
-def test_no_request_stops_a_broker_or_leaves_it_unfit(seed, size):
-    with Scene(size, log_retention_check_interval_ms=5000, log_cleaner_backoff_ms=5000) as scene:
+# The ACLs that the requests happen to create then shut the client out of some topics.
+GUARDED = {"authorizer_class_name": STANDARD_AUTHORIZER, "allow_everyone_if_no_acl_found": True}
+
+
+@pytest.mark.parametrize(
+    ("seed", "size", "settings"), [(1, 1, {}), (2, 1, {}), (3, 1, GUARDED), (4, 2, {}), (5, 2, GUARDED)]
+)
+def test_no_request_stops_a_broker_or_leaves_it_unfit(seed, size, settings):
+    with Scene(size, log_retention_check_interval_ms=5000, log_cleaner_backoff_ms=5000, **settings) as scene:
         scene.start()
         send_nonsense(scene, seed)
         scene.run(60)
