@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import Annotated, Final, TypeAlias
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from klamm.cli.arguments import AsJson, Bootstrap, CommandConfig, Yes, new_app
 from klamm.cli.connecting import Target, fail_missing
@@ -43,10 +43,10 @@ def list_users(
 
 
 # Typer would quote a surplus argument in its error, and that is likely the password.
-@app.command("set")
+@app.command("set", context_settings={"allow_extra_args": True})
 def set_password(
+    context: Context,
     user: UserName,
-    surplus: Annotated[list[str] | None, Argument(hidden=True, metavar="")] = None,
     password_file: Annotated[
         str | None, Option(metavar="FILE", help="A file whose one line is the password.")
     ] = None,
@@ -66,7 +66,7 @@ def set_password(
       klamm user set ann
       klamm user set ann --password-file ann.secret
     """
-    if surplus:
+    if context.args:
         fail("Give one user, and the password by prompt, standard input or --password-file.", WRONG_USAGE)
     mechanisms = _mechanisms(mechanism)
     target = Target(bootstrap, command_config)
