@@ -172,6 +172,20 @@ def test_a_callback_that_raises_or_waits_harms_no_other_record(cluster, caplog):
     ]
 
 
+async def coroutine_function(error, metadata):
+    pass
+
+
+@pytest.mark.parametrize("callback", [lambda only_one: None, coroutine_function])
+def test_a_callback_that_cannot_run_has_not_heard_of_a_failure(cluster, callback, caplog):
+    with klamm.Producer(cluster.bootstrap_servers) as producer:
+        cluster.fail_next("Produce", error="INVALID_RECORD")
+        producer.send("orders", b"x", on_delivery=callback)
+        with pytest.raises(errors.DeliveryFailed, match="INVALID_RECORD"):
+            producer.flush(WAIT)
+    assert "TypeError" in caplog.text
+
+
 def test_a_callback_can_send_to_a_topic_that_the_producer_has_not_seen(cluster):
     with klamm.Producer(cluster.bootstrap_servers) as producer:
         cluster.fail_next("Produce", error="INVALID_RECORD")

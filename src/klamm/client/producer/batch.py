@@ -1,6 +1,7 @@
 """A batch while it fills, and the handle that `send` returns for each of its records. Compiled."""
 
 from collections.abc import Callable, Generator
+from types import CoroutineType
 from typing import Any, Final, final
 
 from librt.strings import BytesWriter
@@ -163,11 +164,13 @@ def run_callbacks(batch: Batch, on_error: Callable[[BaseException], None]) -> No
     for delivery, callback in callbacks:
         outcome = batch.outcome_of(delivery._index)
         try:
-            if outcome.error is None:
-                callback(None, delivery._metadata(outcome))
-            else:
+            result = callback(outcome.error, delivery._metadata(outcome) if outcome.error is None else None)
+            if result is not None and isinstance(result, CoroutineType):
+                result.close()
+                raise TypeError("on_delivery is not awaited. Pass a plain function, or await the delivery.")
+            # Only a callback that returns has dealt with a failure. Otherwise `flush` raises it.
+            if outcome.error is not None:
                 batch.watched.add(delivery._index)
-                callback(outcome.error, None)
         except BaseException as error:  # noqa: BLE001
             # The user's code. Whatever it raises, the other records must still be reported.
             on_error(error)
