@@ -1,6 +1,7 @@
 """Brokers that refuse, lose answers, die and lose records."""
 
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -180,3 +181,17 @@ def test_a_group_reads_on_while_each_broker_dies_in_turn(new_consumer, protocol)
                 consumer.commit()
                 cluster.restart(node)
         assert committed_offsets(cluster, "g", "t") == {0: 6, 1: 6, 2: 6}
+
+
+@pytest.mark.parametrize(("fails", "committed"), [(True, 3), (False, 4)])
+def test_an_on_revoke_that_commits_skips_no_record_that_failed(cluster, new_consumer, fails, committed):
+    fill(cluster, "t", 10)
+    with suppress(KeyError), new_consumer(cluster, group_id="g", enable_auto_commit=False) as consumer:
+        consumer.subscribe(["t"], on_revoke=lambda _: consumer.commit())
+        for record in consumer:
+            if record.offset == 3 and fails:
+                raise KeyError
+            if record.offset == 3:
+                break
+
+    assert committed_offsets(cluster, "g", "t") == {0: committed}

@@ -172,6 +172,7 @@ def test_callbacks_may_seek_and_commit_and_one_that_raises_runs_again(server, to
     with pytest.raises(OSError, match="no database"):
         consumer.poll(timeout=30)
     assert offsets(read(consumer, 2)) == [6, 7]
+    assert offsets(read(consumer, 1)) == [8]
     consumer.unsubscribe()
 
     assert (consumer.assignment(), committed_offsets(server, topic, topic)) == ([], {0: 8})

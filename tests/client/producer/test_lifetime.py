@@ -1,6 +1,7 @@
 """Closing, forking, exiting and Ctrl-C."""
 
 import asyncio
+import math
 import signal
 import subprocess
 import sys
@@ -45,6 +46,20 @@ def test_close_leaves_no_thread_or_socket_and_may_be_repeated(broker, topic_name
     for call in (lambda: producer.send(topic_name, b"late"), producer.flush):
         with pytest.raises(errors.ClientClosed):
             call()
+
+
+@pytest.mark.parametrize("kind", [klamm.Producer, klamm.ProducerPool])
+def test_a_bad_timeout_is_refused_and_an_endless_one_loses_nothing(cluster, kind):
+    producer = kind(cluster.bootstrap_servers, linger_ms=10_000)
+    delivery = producer.send("orders", "x")
+    for call in (producer.close, producer.flush, delivery.result):
+        # To confluent-kafka, -1 means for ever.
+        for timeout in (-1, "5", math.nan):
+            with pytest.raises(errors.ConfigError, match="number of seconds"):
+                call(timeout)
+    producer.send("orders", "y")
+    producer.close(math.inf)
+    assert sorted(values(cluster)) == ["x", "y"]
 
 
 def test_close_keeps_its_deadline_with_the_broker_down_and_wakes_whoever_waits(dead_address):

@@ -285,3 +285,83 @@ def test_the_versions_that_kafka_2_1_has_are_enough(server, topic, monkeypatch):
                     raise KeyError
     assert_committed(server, topic, ["a", "b"])
     assert committed_offsets(server, topic, topic) == {0: 1}
+
+
+@pytest.fixture
+def orders(cluster):
+    """A consumer of six orders, for transactions."""
+    with klamm.Producer(cluster.bootstrap_servers) as producer:
+        for n in range(6):
+            producer.send("orders", str(n))
+    with klamm.Consumer(cluster.bootstrap_servers, group_id="g", fetch_max_wait_ms=20, **BY_HAND) as consumer:
+        consumer.subscribe(["orders"])
+        yield consumer
+
+
+def test_a_producer_that_is_fenced_or_closed_rewinds_the_consumer_for_its_replacement(cluster, orders):
+    with transactional(cluster) as zombie, transactional(cluster) as successor:
+        poll(orders, 2)
+        with pytest.raises(errors.ProducerFenced), zombie.transaction(orders):  # noqa: PT012
+            zombie.send("invoices", "x").result(WAIT)
+            successor.init_transactions()
+        assert poll(orders, 1)[0].offset == 0
+        with pytest.raises(errors.ProducerFenced), zombie.transaction(orders):
+            pass
+    assert poll(orders, 1)[0].offset == 0
+    with pytest.raises(errors.ClientClosed), successor.transaction(orders):
+        pass
+    assert poll(orders, 1)[0].offset == 0
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_an_abort_does_not_undo_a_seek_behind_the_committed_offset(cluster, orders, start):
+    with transactional(cluster) as producer:
+        poll(orders, 6)
+        with producer.transaction(orders):
+            pass
+        partition = klamm.TopicPartition("orders", 0)
+        orders.seek_to_beginning()
+        if start:
+            assert orders.position(partition) == 0
+            orders.seek(partition, start)
+        for first, fails in ((start, True), (start, False), (start + 2, True), (start + 2, False)):
+            assert [record.offset for record in orders.poll(timeout=WAIT, max_records=2)] == [
+                first,
+                first + 1,
+            ]
+            with contextlib.suppress(KeyError), producer.transaction(orders):
+                if fails:
+                    raise KeyError
+
+
+def test_closing_a_producer_whose_commit_is_unknown_takes_the_consumer_to_what_was_committed(cluster, orders):
+    with transactional(cluster, max_block_ms=1000) as producer:
+        producer.init_transactions(WAIT)
+        poll(orders, 2)
+        cluster.fail_next("EndTxn", error="COORDINATOR_LOAD_IN_PROGRESS", times=10_000)
+        with pytest.raises((errors.CommitUnknown, errors.TransactionAborted)), producer.transaction(orders):
+            pass
+        cluster.clear_faults()
+    with transactional(cluster) as replacement:
+        replacement.init_transactions()
+        assert poll(orders, 1)[0].offset == 0
+
+
+def test_a_blocking_producer_rewinds_an_async_consumer_and_the_other_way_round(cluster, orders):
+    async def main():
+        servers = cluster.bootstrap_servers
+        async with klamm.AsyncConsumer(servers, group_id="h", **BY_HAND) as consumer:
+            consumer.subscribe(["orders"])
+            with transactional(cluster) as producer:
+                for _ in range(2):
+                    assert (await consumer.poll(timeout=WAIT, max_records=1))[0].offset == 0
+                    with pytest.raises(KeyError), producer.transaction(consumer):
+                        raise KeyError
+        async with klamm.AsyncProducer(servers, transactional_id="u") as producer:
+            for _ in range(2):
+                assert poll(orders, 1)[0].offset == 0
+                with pytest.raises(KeyError):
+                    async with producer.transaction(orders):
+                        raise KeyError
+
+    asyncio.run(main())

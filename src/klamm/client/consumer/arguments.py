@@ -8,8 +8,6 @@ from klamm.client.types import OffsetAndMetadata, TopicPartition
 from klamm.errors import ConfigError
 
 _TOPIC_NAME: Final = re.compile(r"[a-zA-Z0-9._-]{1,249}")
-# More than any caller waits, and less than a lock's timeout can hold.
-_MAX_SECONDS: Final = 1e9
 
 
 def topic(name: str) -> str:
@@ -55,9 +53,3 @@ def check_count(what: str, number: int, *, minimum: int = 0, maximum: int = 2**6
     if not isinstance(number, int) or not minimum <= number <= maximum:
         raise ConfigError(f"{what} must be an integer from {minimum} to {maximum:,}, not {number!r}.")
     return number
-
-
-def seconds(timeout: float) -> float:
-    if not isinstance(timeout, int | float) or not timeout >= 0:
-        raise ConfigError(f"A timeout must be a number of seconds, 0 or more, not {timeout!r}.")
-    return min(timeout, _MAX_SECONDS)

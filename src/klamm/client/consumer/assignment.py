@@ -4,7 +4,7 @@ import itertools
 import logging
 from collections.abc import Callable, Iterable
 
-from klamm.client.consumer.feed import COMMITTED, UNKNOWN, Feed, Piece
+from klamm.client.consumer.feed import COMMITTED, EARLIEST, NEVER, UNKNOWN, Feed, Piece
 from klamm.client.consumer.reader import Reader
 from klamm.client.types import OffsetAndMetadata, TopicPartition
 from klamm.errors import IllegalState, LogTruncated, OffsetOutOfRange
@@ -66,23 +66,33 @@ class Assignment:
 
     def seek(self, partition: TopicPartition, offset: int, epoch: int = UNKNOWN) -> None:
         feed = self.require(partition)
+        feed.note_seek(offset)
         if epoch == UNKNOWN and feed.failure is None and UNKNOWN != feed.position <= offset <= feed.fetched:
             # Stepping over a bad record should not cost all that was fetched behind it.
             self._reader.move(feed, offset, epoch)
         else:
             self._restart(feed, offset, epoch)
 
+    def seek_to_edge(self, partition: TopicPartition, edge: int) -> None:
+        self.require(partition).note_seek(EARLIEST if edge == EARLIEST else NEVER)
+        self.reset(partition, edge)
+
+    def note_commit(self, partitions: Iterable[TopicPartition]) -> None:
+        for partition in partitions:
+            if feed := self.feeds.get(partition):
+                feed.sought = NEVER
+
     def reset(self, partition: TopicPartition, start: int) -> None:
         self._replace(self.require(partition), self._successor(self.require(partition), start))
 
     def take_back(self) -> None:
-        """The records that were last read never reached the application."""
+        """The records that were last read, and are not finished, count as never handed out."""
         for feed in list(self.feeds.values()):
             if UNKNOWN != feed.finished < feed.position:
                 self._restart(feed, feed.finished, feed.finished_epoch)
 
     def rewind(self) -> None:
-        """Back to the committed offsets, or where there are none, to where each partition began."""
+        """Back to the committed offsets, or else to where each partition began. A seek behind them stands."""
         for partition in self.feeds:
             self.reset(partition, COMMITTED)
 
@@ -114,6 +124,7 @@ class Assignment:
             self._restart(feed, failure.divergent_offset, UNKNOWN)
         elif isinstance(failure, OffsetOutOfRange) and self._reset_to is not None:
             logger.warning("%s Following auto_offset_reset.", failure)
+            feed.sought = NEVER
             self.reset(feed.partition, self._reset_to)
         else:
             self.fetch_again(feed)
@@ -137,7 +148,7 @@ class Assignment:
 
     def _successor(self, old: Feed, start: int) -> Feed:
         feed = Feed(old.partition, old.tenure)
-        feed.start, feed.origin, feed.is_held = start, old.origin, old.is_held
+        feed.start, feed.origin, feed.sought, feed.is_held = start, old.origin, old.sought, old.is_held
         return feed
 
     def _replace(self, old: Feed, new: Feed) -> None:

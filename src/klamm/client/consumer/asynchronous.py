@@ -111,6 +111,3 @@ class AsyncConsumer(BaseConsumer[K, V]):
     async def close(self, timeout: float = CLOSE_SECONDS) -> None:
         """Run `on_revoke`, auto-commit what is finished, and leave the group, within `timeout` seconds."""
         await self._session.close(timeout)
-
-    async def _rewind(self) -> None:
-        await self._session.rewind()

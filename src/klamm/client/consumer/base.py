@@ -171,6 +171,12 @@ class BaseConsumer(Generic[K, V]):
     def _transaction_offsets(self) -> dict[TopicPartition, OffsetAndMetadata]:
         return self._usable().assignment.positions()
 
+    def _note_commit(self) -> None:
+        self._session.assignment.note_commit(self._session.assignment.positions())
+
+    def _rewind(self) -> None:
+        self._session.rewind()
+
     def _end_block(self, kind: type[BaseException] | None) -> float:
         """A `with` block has ended, by an exception of this kind or by none. Returns the time for closing."""
         if kind is None:
@@ -189,7 +195,7 @@ class BaseConsumer(Generic[K, V]):
 
     def _reset(self, partitions: Iterable[TopicPartition] | None, start: int) -> None:
         for partition in self._assigned(partitions):
-            self._session.assignment.reset(partition, start)
+            self._session.assignment.seek_to_edge(partition, start)
         self._session.changed()
 
     def _hold(self) -> None:

@@ -134,6 +134,3 @@ class Consumer(BaseConsumer[K, V]):
     def close(self, timeout: float = CLOSE_SECONDS) -> None:
         """Run `on_revoke`, auto-commit what is finished, and leave the group, within `timeout` seconds."""
         complete(self._session.close(timeout))
-
-    def _rewind(self) -> None:
-        complete(self._session.rewind())

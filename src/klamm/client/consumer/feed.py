@@ -14,7 +14,7 @@ UNKNOWN: Final = -1
 LATEST: Final = -1
 EARLIEST: Final = -2
 COMMITTED: Final = -3
-_NEVER: Final = 2**63 - 1
+NEVER: Final = 2**63 - 1
 
 
 @final
@@ -35,6 +35,8 @@ class Feed:
         self.is_held = False
         # Where the first feed of this tenure began.
         self.origin: i64 = UNKNOWN
+        # The lowest offset that the application has sought since its last commit. EARLIEST until looked up.
+        self.sought: i64 = NEVER
         self.finished: i64 = UNKNOWN
         self.finished_epoch: i64 = UNKNOWN
         self.position: i64 = UNKNOWN
@@ -49,7 +51,7 @@ class Feed:
         # The latest leader epoch whose log is known to hold all that was fetched.
         self.checked_epoch: i64 = UNKNOWN
         # From here on, what was fetched is not in the leader's log.
-        self.diverges_at: i64 = _NEVER
+        self.diverges_at: i64 = NEVER
         self.failure: KlammError | None = None
         self.failures_in_a_row = 0
         self.retry_at = 0.0
@@ -62,6 +64,11 @@ class Feed:
         self.fetched = offset
         self.finished = offset
         self.position = offset
+
+    def note_seek(self, offset: i64) -> None:
+        # An earlier seek from which nothing was read leaves nothing to go back to.
+        if offset < self.sought or self.sought in (self.position, EARLIEST):
+            self.sought = offset
 
     def finished_offset(self) -> OffsetAndMetadata:
         offset = self.finished

@@ -4,7 +4,7 @@ import asyncio
 from typing import Final
 
 from klamm.client.brokers import Brokers
-from klamm.client.consumer.feed import UNKNOWN, Feed
+from klamm.client.consumer.feed import EARLIEST, UNKNOWN, Feed
 from klamm.client.consumer.offsets import by_topic, fetch_committed, look_up
 from klamm.client.consumer.state import State
 from klamm.client.consumer.topics import Topics
@@ -34,10 +34,14 @@ class Positions:
         for feed in feeds:
             if feed.partition not in committed:
                 self.put_off(feed)
-            elif found := committed[feed.partition]:
+            elif feed.sought == EARLIEST:
+                feed.start = EARLIEST
+            elif (found := committed[feed.partition]) and found.offset <= feed.sought:
                 feed.begin(found.offset, found.leader_epoch)
+            elif found:
+                feed.begin(feed.sought, UNKNOWN)
             elif feed.origin != UNKNOWN:
-                feed.begin(feed.origin, UNKNOWN)
+                feed.begin(min(feed.origin, feed.sought), UNKNOWN)
             elif reset_to is not None:
                 feed.start = reset_to
             else:
@@ -58,6 +62,8 @@ class Positions:
             if answer is None or answer.error_code or answer.offset < 0:
                 self.refused(feed, (answer and answer.error_code) or UnknownTopicOrPartition.code)
             else:
+                if feed.sought == EARLIEST:
+                    feed.sought = answer.offset
                 # The answer's epoch is that of the record to come, which another leader may yet write.
                 feed.begin(answer.offset, UNKNOWN)
 

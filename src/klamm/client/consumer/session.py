@@ -17,6 +17,7 @@ from klamm.client.consumer.options import ConsumerOptions
 from klamm.client.consumer.reader import Reader
 from klamm.client.consumer.record import Record
 from klamm.client.consumer.state import Change, Offsets, RebalanceCallback, State, Step
+from klamm.client.retry import seconds_of
 from klamm.client.types import OffsetAndMetadata, OffsetAndTimestamp, TopicPartition
 from klamm.errors import CommitFailed, CorruptMessage, IllegalState
 
@@ -95,7 +96,7 @@ class Session:
         self.face.check()
         limit = self._options["max_poll_records"] if max_records is None else max_records
         arguments.check_count("max_records", limit, minimum=1)
-        seconds = math.inf if timeout is None else arguments.seconds(timeout)
+        seconds = math.inf if timeout is None else seconds_of(timeout)
         return await self._wait_for(partial(self.reader.take, limit), seconds) or []
 
     async def next(self) -> Record[Any, Any] | None:
@@ -202,9 +203,7 @@ class Session:
     def _timeout(self, timeout: float | None) -> float:
         """Checks the consumer too. A callback that `close` runs shares its deadline."""
         self.face.check()
-        seconds = (
-            self._options["default_api_timeout_ms"] / 1000 if timeout is None else arguments.seconds(timeout)
-        )
+        seconds = self._options["default_api_timeout_ms"] / 1000 if timeout is None else seconds_of(timeout)
         return seconds if self._closes_at is None else max(min(seconds, self._closes_at - self.face.now()), 0)
 
     async def commit(
@@ -223,6 +222,7 @@ class Session:
                     raise CommitFailed(f"{partition} is not assigned to this consumer, and may be another's.")
                 tenures[partition] = self.assignment.feeds[partition].tenure
         await self.face.run(partial(self.background.commits.commit, chosen, tenures, seconds))
+        self.assignment.note_commit(chosen)
 
     async def committed(
         self, partitions: Iterable[TopicPartition] | None, timeout: float | None
@@ -269,11 +269,11 @@ class Session:
     def or_assigned(self, partitions: Iterable[TopicPartition] | None) -> list[TopicPartition]:
         return sorted(self.assignment.feeds) if partitions is None else arguments.partitions(partitions)
 
-    async def rewind(self) -> None:
+    def rewind(self) -> None:
         """Takes effect at once, and cannot fail: the committed offsets are read before the next record."""
-        self.face.check()
-        self.assignment.rewind()
-        self.changed()
+        if self._closes_at is None and not self.face.is_forked:
+            self.assignment.rewind()
+            self.changed()
 
     async def unsubscribe(self, timeout: float | None) -> None:
         seconds = self._timeout(timeout)
@@ -288,7 +288,7 @@ class Session:
     async def close(self, timeout: float, *, calls_back: bool = True) -> None:
         if self.face.is_forked:
             return
-        seconds = arguments.seconds(timeout)
+        seconds = seconds_of(timeout)
         if self._closes_at is not None:
             return
         self._closes_at = self.face.now() + seconds
@@ -303,6 +303,8 @@ class Session:
     async def _warn_of_leaving(self) -> None:
         member = self.background.membership
         is_lost = member is not None and member.is_deposed
+        # An exception may have brought us here, and a callback that commits must not skip its record.
+        self.assignment.take_back()
         await self._call_back(Step.LOSE if is_lost else Step.REVOKE, sorted(self.assignment.feeds))
 
     def _let_go(self) -> Offsets:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from types import TracebackType
 from typing import Self
 
@@ -21,8 +21,9 @@ from klamm.client.producer.face import (
 )
 from klamm.client.producer.outcome import RecordMetadata
 from klamm.client.producer.transactions import Transactions
+from klamm.client.retry import seconds_or_none
 from klamm.client.types import GroupMetadata, OffsetAndMetadata, TopicPartition
-from klamm.errors import IllegalState, KlammError, TransactionAborted
+from klamm.errors import IllegalState, KlammError
 
 
 class AsyncProducer(Face[K, V]):
@@ -92,7 +93,7 @@ class AsyncProducer(Face[K, V]):
 
     async def close(self, timeout: float | None = None) -> None:
         """Flush, abort an open transaction, and stop. Records left after `timeout` fail, as in `flush`."""
-        await self._close(timeout, can_raise=True)
+        await self._close(seconds_or_none(timeout), can_raise=True)
 
     async def __aenter__(self) -> Self:
         self._current()
@@ -106,7 +107,7 @@ class AsyncProducer(Face[K, V]):
         await self._close(INTERRUPTED_SECONDS if is_interrupted else None, can_raise=error is None)
 
     @contextlib.asynccontextmanager
-    async def transaction(self, consumer: Source[Awaitable[None]] | None = None) -> AsyncIterator[None]:
+    async def transaction(self, consumer: Source | None = None) -> AsyncIterator[None]:
         """Commit what the block sends, or abort it if the block raises. See `Producer.transaction`."""
         with self._only_block(consumer):
             if self._source is not None:
@@ -148,22 +149,13 @@ class AsyncProducer(Face[K, V]):
 
     async def commit_transaction(self, timeout: float | None = None) -> None:
         """Flush and commit. If a record failed, abort instead, and raise TransactionAborted."""
-        try:
+        with self._committing():
             await self._current().transact(Transactions.commit, timeout)
-        except TransactionAborted:
-            await self._rewind()
-            raise
-        self._source = None
 
     async def abort_transaction(self, timeout: float | None = None) -> None:
         """Abort the transaction, if one is open. Its unsent records fail."""
         await self._current().transact(Transactions.abort, timeout)
-        await self._rewind()
-
-    async def _rewind(self) -> None:
-        if self._source is not None:
-            await self._source._rewind()
-            self._source = None
+        self._rewind()
 
     def _new_core(self) -> Core:
         return Core(self._settings, None, self._surroundings)

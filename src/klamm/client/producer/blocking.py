@@ -22,8 +22,9 @@ from klamm.client.producer.face import (
     rewound_late,
 )
 from klamm.client.producer.transactions import Transactions
+from klamm.client.retry import seconds_or_none
 from klamm.client.types import GroupMetadata, OffsetAndMetadata, TopicPartition
-from klamm.errors import KlammError, TransactionAborted
+from klamm.errors import KlammError
 
 # A thread that wants the GIL waits 5 ms for it after each system call, so beside a busy caller the I/O thread
 # would manage some 60 requests a second. So a caller that fills batches stands aside for it: at most this
@@ -69,7 +70,7 @@ class Producer(Face[K, V]):
 
     def close(self, timeout: float | None = None) -> None:
         """Flush, abort an open transaction, and stop. Records left after `timeout` fail, as in `flush`."""
-        self._close(timeout, can_raise=True)
+        self._close(seconds_or_none(timeout), can_raise=True)
 
     def __enter__(self) -> Self:
         return self
@@ -83,7 +84,7 @@ class Producer(Face[K, V]):
         )
 
     @contextlib.contextmanager
-    def transaction(self, consumer: Source[None] | None = None) -> Iterator[None]:
+    def transaction(self, consumer: Source | None = None) -> Iterator[None]:
         """Commit what the block sends, or abort it if the block raises.
 
         The positions of `consumer` are committed with it, and after an abort the consumer is rewound.
@@ -132,12 +133,8 @@ class Producer(Face[K, V]):
 
     def commit_transaction(self, timeout: float | None = None) -> None:
         """Flush and commit. If a record failed, abort instead, and raise TransactionAborted."""
-        try:
+        with self._committing():
             self._transact(Transactions.commit, timeout)
-        except TransactionAborted:
-            self._rewind()
-            raise
-        self._source = None
 
     def abort_transaction(self, timeout: float | None = None) -> None:
         """Abort the transaction, if one is open. Its unsent records fail."""
@@ -152,11 +149,6 @@ class Producer(Face[K, V]):
     def _ask_for_topic(self, name: str, timeout: float) -> None:
         core = self._current()
         _io(core).run(core.ask_for_topic(name, timeout))
-
-    def _rewind(self) -> None:
-        if self._source is not None:
-            self._source._rewind()
-            self._source = None
 
     def _transact(
         self, step: Callable[[Transactions, float | None], Coroutine[Any, Any, None]], timeout: float | None

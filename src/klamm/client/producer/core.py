@@ -22,7 +22,7 @@ from klamm.client.producer.sender import Sender
 from klamm.client.producer.serializers import Serializer, serializer_for
 from klamm.client.producer.session import IdempotentSession
 from klamm.client.producer.transactions import State, Transactions
-from klamm.client.retry import deadline_in
+from klamm.client.retry import deadline_in, seconds_of, seconds_or_none
 from klamm.client.security import security_for
 from klamm.client.types import GroupMetadata, OffsetAndMetadata, TopicPartition
 from klamm.errors import BufferFull, ClientClosed, IllegalState, InvalidTopic, KlammError, TimedOut
@@ -96,13 +96,17 @@ class Core:
             raise ClientClosed("The producer is closed.")
         return self._transactions
 
+    @property
+    def has_failed(self) -> bool:
+        return self._transactions is not None and self._transactions.state is State.FAILED
+
     async def transact(
         self, step: Callable[[Transactions, float | None], Awaitable[None]], timeout: float | None
     ) -> None:
         await step(self.transactions, self._deadline(timeout))
 
     def _deadline(self, timeout: float | None) -> float | None:
-        return deadline_in(self.options["max_block_ms"] / 1000 if timeout is None else timeout)
+        return deadline_in(self.options["max_block_ms"] / 1000 if timeout is None else seconds_of(timeout))
 
     def admit(self, record: Unsent) -> Delivery | None:
         """From any thread. None if the record must wait for room. If it opened a batch, wake the sender."""
@@ -150,17 +154,13 @@ class Core:
             self.io.check()
         if self.io.is_current:
             raise IllegalState("A callback cannot wait for a delivery: its thread is the one that delivers.")
-        deadline = None if timeout is None else time.monotonic() + timeout
+        deadline = None if timeout is None else time.monotonic() + seconds_of(timeout)
         while not delivery.done():
             done = threading.Lock()
             done.acquire()
             try:
                 if self.accumulator.watch(delivery, done.release):
-                    left = (
-                        -1
-                        if deadline is None
-                        else min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX)
-                    )
+                    left = -1 if deadline is None else max(deadline - time.monotonic(), 0)
                     if not done.acquire(timeout=left):
                         raise TimedOut(
                             f"The record was not acknowledged in {timeout:g} s, and is still being sent."
@@ -185,7 +185,7 @@ class Core:
 
     async def flush(self, timeout: float | None) -> None:
         try:
-            async with asyncio.timeout(timeout):
+            async with asyncio.timeout(seconds_or_none(timeout)):
                 await self.sender.drain()
         except TimeoutError:
             raise TimedOut(

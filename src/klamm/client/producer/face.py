@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 else:
     K = TypeVar("K")
     V = TypeVar("V")
-RewoundT_co = TypeVar("RewoundT_co", covariant=True)
 
 Headers: TypeAlias = Iterable[tuple[str, bytes | str | None]] | Mapping[str, bytes | str | None]
 OnDelivery: TypeAlias = Callable[[DeliveryFailed | None, RecordMetadata | None], object]
@@ -42,14 +41,15 @@ OnDelivery: TypeAlias = Callable[[DeliveryFailed | None, RecordMetadata | None],
 INTERRUPTED_SECONDS: Final = 1.0
 
 
-class Source(Protocol[RewoundT_co]):
+class Source(Protocol):
     """A consumer, as a transaction sees it."""
 
     @property
     def _auto_commits(self) -> bool: ...
     def group_metadata(self) -> GroupMetadata: ...
     def _transaction_offsets(self) -> dict[TopicPartition, OffsetAndMetadata]: ...
-    def _rewind(self) -> RewoundT_co: ...
+    def _note_commit(self) -> None: ...
+    def _rewind(self) -> None: ...
 
 
 class Face(Generic[K, V]):
@@ -64,7 +64,7 @@ class Face(Generic[K, V]):
         """Options are Kafka's, with underscores. A wrong one raises ConfigError. Nothing connects yet."""
         self._settings = Settings.check(bootstrap_servers, key_serializer, value_serializer, options)
         # The consumer whose records the present transaction took, until it has committed or been rewound.
-        self._source: Source[Any] | None = None
+        self._source: Source | None = None
         self._in_block = threading.Lock()
         self._is_closed = False
         # By process id. Threads that race to make a child's core agree through `setdefault`.
@@ -116,15 +116,17 @@ class Face(Generic[K, V]):
     def _retire(self) -> Core | None:
         """Mark the producer closed, and return the core that is this process's to close."""
         self._is_closed = True
+        # There will be no next transaction to do it. A block that is under way does it as it ends.
+        if not self._in_block.locked():
+            self._rewind()
         core = self._cores.get(os.getpid())
         if core is not None:
             lifetime.forget(core)
         return core
 
     @contextlib.contextmanager
-    def _only_block(self, consumer: Source[Any] | None) -> Iterator[None]:
+    def _only_block(self, consumer: Source | None) -> Iterator[None]:
         """Around a `transaction` block. A second must not get so far that its failure aborts the first."""
-        self._current().transactions.check_can_open()
         if consumer is not None:
             if consumer._auto_commits:
                 raise ConfigError(
@@ -133,12 +135,46 @@ class Face(Generic[K, V]):
                 )
             # Raises if it has no group.
             consumer.group_metadata()
-        if not self._in_block.acquire(blocking=False):
-            raise IllegalState(State.OPEN.value)
+        with self._rewinding_for_a_successor(consumer):
+            self._current().transactions.check_can_open()
+            if not self._in_block.acquire(blocking=False):
+                raise IllegalState(State.OPEN.value)
+            try:
+                yield
+            except TransactionAborted:
+                # The abort may have found the producer fenced, and then it is no use trying again.
+                self._core.transactions.raise_if_failed()
+                raise
+            finally:
+                self._in_block.release()
+
+    @contextlib.contextmanager
+    def _rewinding_for_a_successor(self, consumer: Source | None) -> Iterator[None]:
+        """A producer that has ended cannot abort, but its consumer may go on with another."""
         try:
             yield
-        finally:
-            self._in_block.release()
+        except BaseException:
+            if consumer is not None and (self._is_closed or self._core.has_failed):
+                consumer._rewind()
+                self._source = None
+            raise
+
+    @contextlib.contextmanager
+    def _committing(self) -> Iterator[None]:
+        try:
+            with self._rewinding_for_a_successor(self._source):
+                yield
+        except TransactionAborted:
+            self._rewind()
+            raise
+        if self._source is not None:
+            self._source._note_commit()
+            self._source = None
+
+    def _rewind(self) -> None:
+        if self._source is not None:
+            self._source._rewind()
+            self._source = None
 
 
 def rewound_late() -> TransactionAborted:

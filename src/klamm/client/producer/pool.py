@@ -15,6 +15,7 @@ from klamm.client.producer.encoding import serialize
 from klamm.client.producer.face import INTERRUPTED_SECONDS, Headers, K, OnDelivery, V
 from klamm.client.producer.options import ProducerOptions, translate_config
 from klamm.client.producer.serializers import Serializer
+from klamm.client.retry import seconds_or_none
 from klamm.errors import ClientClosed, ConfigError, DeliveryFailed, KlammError
 
 
@@ -81,12 +82,13 @@ class ProducerPool(Generic[K, V]):
         """Flush every producer, within one timeout."""
         if self._is_closed:
             raise ClientClosed("The pool is closed.")
-        self._on_each(Producer.flush, timeout)
+        self._on_each(Producer.flush, seconds_or_none(timeout))
 
     def close(self, timeout: float | None = None) -> None:
         """Close every producer, within one timeout."""
+        seconds = seconds_or_none(timeout)
         self._is_closed = True
-        self._on_each(Producer.close, timeout)
+        self._on_each(Producer.close, seconds)
 
     def __enter__(self) -> Self:
         return self

@@ -93,7 +93,7 @@ class Transactions(Session):
     async def init(self, deadline: float | None) -> None:
         async with self._turn:
             if self.state is not State.NEW:
-                self._raise_if_failed()
+                self.raise_if_failed()
                 return
             self._identity = await self._coordinator.init(None, deadline)
             if not self._coordinator.uses_kip_890:
@@ -183,7 +183,7 @@ class Transactions(Session):
             self._was_commit_sent = self.state is State.COMMITTING
 
     async def _abort(self, deadline: float | None) -> None:
-        self._raise_if_failed()
+        self.raise_if_failed()
         self._give_up(None)
         self._enter(State.ABORTING)
         if self._adding is not None:
@@ -290,12 +290,12 @@ class Transactions(Session):
         else:
             self._accumulator.refuse(None if state is State.OPEN else partial(_wrong_state, state))
 
-    def _raise_if_failed(self) -> None:
+    def raise_if_failed(self) -> None:
         if self.state is State.FAILED:
             self.raise_if_doomed()
 
     def _expect(self, *states: State) -> None:
-        self._raise_if_failed()
+        self.raise_if_failed()
         if self.state not in states:
             raise _wrong_state(self.state)
 
