@@ -268,7 +268,8 @@ def test_async_calls_run_side_by_side(server, topic_name):
     topics = [f"{topic_name}-{number}" for number in range(3)]
 
     async def scenario():
-        async with klamm.AsyncAdmin.from_config({"bootstrap.servers": server.bootstrap_servers}) as admin:
+        config = {"bootstrap.servers": server.bootstrap_servers, "default.api.timeout.ms": 1}
+        async with klamm.AsyncAdmin.from_config(config, default_api_timeout_ms=60_000) as admin:
             await asyncio.gather(*map(admin.create_topic, topics))
             assert list(await admin.describe_topics(topics)) == topics
         with pytest.raises(errors.ClientClosed):

@@ -43,6 +43,7 @@ def test_a_bad_option_is_refused_with_the_reason(options, reason):
         (lambda c: c.subscribe(["a b"]), "not a topic's name"),
         (lambda c: c.subscribe(["a"], pattern="b"), "either"),
         (lambda c: c.subscribe(pattern="("), "not a regular expression"),
+        (lambda c: c.subscribe(pattern=b"t.*"), "must be text"),
         (lambda c: c.assign(T0), "list of partitions"),
         (lambda c: c.assign([("t", -1)]), "partition's number"),
         (lambda c: c.poll(), "subscribe or assign"),

@@ -43,10 +43,10 @@ class AsyncAdmin(
     """
 
     @classmethod
-    def from_config(cls, config: Mapping[str, object], dialect: Dialect = "java") -> Self:
-        """Build one from another client's dotted keys."""
-        servers, options = translate(AdminOptions, config, dialect, _RULES)
-        return cls(servers, **options)
+    def from_config(cls, config: Mapping[str, object], dialect: Dialect = "java", **options: Any) -> Self:
+        """Build one from another client's dotted keys. `options` win."""
+        servers, translated = translate(AdminOptions, config, dialect, _RULES)
+        return cls(servers, **(translated | options))
 
     async def __aenter__(self) -> Self:
         return self
@@ -80,10 +80,10 @@ class Admin:
         self._finalizer.atexit = False
 
     @classmethod
-    def from_config(cls, config: Mapping[str, object], dialect: Dialect = "java") -> Self:
-        """Build one from another client's dotted keys."""
-        servers, options = translate(AdminOptions, config, dialect, _RULES)
-        return cls(servers, **options)
+    def from_config(cls, config: Mapping[str, object], dialect: Dialect = "java", **options: Any) -> Self:
+        """Build one from another client's dotted keys. `options` win."""
+        servers, translated = translate(AdminOptions, config, dialect, _RULES)
+        return cls(servers, **(translated | options))
 
     def close(self) -> None:
         """Close the connections and end the thread. Calls that are waiting raise ClientClosed."""

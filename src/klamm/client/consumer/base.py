@@ -105,6 +105,8 @@ class BaseConsumer(Generic[K, V]):
             compiled = None if pattern is None else re.compile(pattern)
         except re.error as error:
             raise ConfigError(f"The pattern {pattern!r} is not a regular expression: {error}.") from None
+        if compiled is not None and not isinstance(compiled.pattern, str):
+            raise ConfigError(f"The pattern must be text, not {pattern!r}.")
         callbacks = {Step.ASSIGN: on_assign, Step.REVOKE: on_revoke, Step.LOSE: on_lost}
         if not all(callback is None or callable(callback) for callback in callbacks.values()):
             raise ConfigError("on_assign, on_revoke and on_lost must be functions of a list of partitions.")
