@@ -22,13 +22,13 @@ def servers():
         yield cluster.bootstrap_servers
 
 
-def completed(directory, *typed, servers=None):
+def completed(directory, *typed, servers=None, setup='eval "$(klamm --show-completion bash)"'):
     """What each line becomes by a Tab at its end."""
     # Ctrl-A goes to the start of the line, so that it is echoed and not run.
     keys = "".join(f"{line}\t\x01echo >>lines \n" for line in typed)
     keyboard, terminal = pty.openpty()
     try:
-        (directory / "rc").write_text('eval "$(klamm --show-completion)"; bind "set bell-style none"\n')
+        (directory / "rc").write_text(f'{setup}; bind "set bell-style none"\n')
         os.write(keyboard, f"{keys}exit\n".encode())
         subprocess.run(
             [require_program("bash"), "--rcfile", "rc", "-i"],
@@ -54,6 +54,16 @@ def test_commands_options_and_the_names_of_the_cluster_are_completed(tmp_path, s
         "klamm group describe b": "klamm group describe billing",
     }
     assert completed(tmp_path, *lines, servers=servers) == list(lines.values())
+
+
+def test_installing_twice_adds_one_line_to_bashrc_and_then_files_are_completed(tmp_path, servers):
+    (tmp_path / ".bashrc").write_text("true")
+    (tmp_path / "client.properties").touch()
+    install = "SHELL=/bin/bash klamm --install-completion"
+    setup = f"{install}; {install}; . ~/.bashrc"
+    lines = completed(tmp_path, "klamm doctor --command-config cli", servers=servers, setup=setup)
+    assert lines == ["klamm doctor --command-config client.properties"]
+    assert (tmp_path / ".bashrc").read_text() == "true\nsource ~/.local/share/klamm/completion.bash\n"
 
 
 def test_the_line_says_which_cluster_to_ask_and_one_that_is_down_offers_nothing(tmp_path, servers):

@@ -4,15 +4,12 @@ import re
 import shlex
 
 import pytest
-import typer
 
 from klamm import cli
 from tests.support.cli import run_klamm
 
-ROOT = typer.main.get_command(cli.app)
 
-
-def leaves(command=ROOT, path=()):
+def leaves(command=cli.app, path=()):
     if not hasattr(command, "list_commands"):
         return {path: command}
     names = command.list_commands(None)

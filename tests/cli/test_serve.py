@@ -51,7 +51,7 @@ def test_a_broker_prints_only_its_ready_line_and_exits_with_0_when_stopped(new_b
 def test_serving_imports_nothing_that_only_errors_or_files_need(new_broker):
     log = new_broker(program=[sys.executable, "-X", "importtime", "-m", "klamm"]).log
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
-    assert "typer" in imported
+    assert "click" in imported
     assert not imported & {"rich", "javaproperties"}
 
 

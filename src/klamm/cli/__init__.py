@@ -1,16 +1,18 @@
 """The `klamm` command. Commands parse arguments and print; each imports what it needs only when it runs."""
 
 import os
+from functools import partial
 from importlib import import_module
-from typing import Annotated, Any, Final
+from typing import Any, Final
 
-import typer
-from typer.core import TyperGroup
+import click
 
 from klamm import __version__
+from klamm.cli import completion
 from klamm.cli.status import reported
+from klamm.cli.text import printable
 
-# Each is a module of this package, whose `app` is loaded only when it is asked for.
+# Each is a module of this package, loaded only when it is asked for. A group in it is named `app`.
 COMMANDS: Final = (
     "serve",
     "produce",
@@ -30,46 +32,63 @@ COMMANDS: Final = (
 )
 
 
-class _Commands(TyperGroup):
-    def list_commands(self, ctx: Any) -> list[str]:
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
-    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command = typer.main.get_command(import_module(f"{__name__}.{cmd_name}").app)
-        command.name = cmd_name
+        module = import_module(f"{__name__}.{cmd_name}")
+        command: click.Command = getattr(module, "app", None) or getattr(module, cmd_name)
         for each in (command, *getattr(command, "commands", {}).values()):
             # Without one, a list of commands cuts each summary at the edge of the screen.
             each.short_help = (each.help or "").partition("\n\n")[0]
         return command
 
-    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
-        # Typer would suggest only among the commands that are loaded.
-        if args[0] not in COMMANDS and not ctx.resilient_parsing:
-            from difflib import get_close_matches
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        try:
+            return super().resolve_command(ctx, args)
+        except click.NoSuchCommand as error:
+            # Click suggests only among the commands that are loaded.
+            raise click.NoSuchCommand(error.command_name, possibilities=COMMANDS, ctx=ctx) from None
 
-            for nearest in get_close_matches(args[0], COMMANDS, n=1):
-                ctx.fail(f"No such command {args[0]!r}. Did you mean {nearest!r}?")
-        return super().resolve_command(ctx, args)
-
-
-# Plain help and errors: rich would take longer to import than the broker takes to start.
-app = typer.Typer(cls=_Commands, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"klamm {__version__}")
-        raise typer.Exit
+    def invoke(self, ctx: click.Context) -> Any:
+        # Click would end with status 1 on Ctrl-C or a closed pipe.
+        with reported():
+            return super().invoke(ctx)
 
 
-@app.callback()
-def _klamm(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
+def _set_up_completion(ctx: click.Context, param: click.Parameter, named: str | None) -> None:
+    if named is None or ctx.resilient_parsing:
+        return
+    shell = named or os.path.basename(os.environ.get("SHELL", ""))
+    if shell not in completion.SHELLS:
+        raise click.BadParameter(f"Name your shell: one of {', '.join(completion.SHELLS)}.")
+    if param.name == "show_completion":
+        print(completion.script(ctx.command, shell))
+    elif shell == "powershell":
+        raise click.BadParameter("Add what `klamm --show-completion powershell` prints to your $PROFILE.")
+    else:
+        print(f"Saved {printable(completion.install(ctx.command, shell))}. It works in each new {shell}.")
+    ctx.exit()
+
+
+_completion_option = partial(
+    click.option,
+    metavar="[SHELL]",
+    is_flag=False,
+    flag_value="",
+    expose_value=False,
+    callback=_set_up_completion,
+)
+
+
+@click.group(cls=_Commands)
+@click.version_option(__version__, message="klamm %(version)s", help="Print the version.")
+@_completion_option("--install-completion", help="Set up completion for a shell. Default: $SHELL")
+@_completion_option("--show-completion", help="Print the script that it would install.")
+def app() -> None:
     """Kafka in Python. Each command has --help, and those with -b work on any Kafka.
 
     \b
@@ -83,9 +102,7 @@ def _klamm(
 
 
 def main() -> None:
-    if os.environ.get("_KLAMM_COMPLETE") == "complete_bash":
-        from klamm.cli.completion import rejoin_bash_words
-
-        rejoin_bash_words(os.environ)
+    if os.environ.get(completion.VARIABLE) == "bash_complete":
+        completion.rejoin_bash_words(os.environ)
     with reported():
         app(prog_name="klamm")

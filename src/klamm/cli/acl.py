@@ -1,11 +1,11 @@
 """`klamm acl`: who may do what."""
 
 from dataclasses import asdict, astuple
-from typing import TYPE_CHECKING, Annotated, Final, TypeAlias
+from typing import TYPE_CHECKING, Final
 
-from typer import Argument, Option
+from click import Group, argument, option
 
-from klamm.cli.arguments import AsJson, Bootstrap, CommandConfig, DryRun, Yes, new_app
+from klamm.cli.arguments import connection_options, dry_run_option, json_option, yes_option
 from klamm.cli.connecting import Target
 from klamm.cli.output import confirm, note, print_json, print_table
 from klamm.cli.status import fail
@@ -15,40 +15,54 @@ if TYPE_CHECKING:
 
 _HEADER: Final = ("principal", "operation", "type", "name", "pattern", "permission", "host")
 
-_PRINCIPAL: Final = Argument(metavar="PRINCIPAL", help="A user's name, User:NAME, or '*' for everyone.")
-Topics: TypeAlias = Annotated[list[str] | None, Option("--topic", metavar="NAME", help="'*' is every topic.")]
-Groups: TypeAlias = Annotated[list[str] | None, Option("--group", metavar="NAME", help="A consumer group.")]
-TransactionalIds: TypeAlias = Annotated[
-    list[str] | None, Option("--transactional-id", metavar="NAME", help="A producer's transactional id.")
-]
-Cluster: TypeAlias = Annotated[bool, Option("--cluster", help="The cluster itself.")]
-Operations: TypeAlias = Annotated[
-    list[str] | None,
-    Option("--operation", metavar="NAME", help="Such as read, write, create, describe, alter or all."),
-]
-Producer: TypeAlias = Annotated[
-    bool, Option("--producer", help="Write, describe and create the topics, and use the transactional ids.")
-]
-Consumer: TypeAlias = Annotated[
-    bool, Option("--consumer", help="Read and describe the topics, and read as the groups.")
-]
-Prefixed: TypeAlias = Annotated[bool, Option("--prefixed", help="The names are prefixes.")]
-Deny: TypeAlias = Annotated[bool, Option("--deny", help="Rules that deny, which win over those that allow.")]
-Host: TypeAlias = Annotated[str | None, Option(metavar="IP", help="Only for connections from this address.")]
+_PRINCIPAL_HELP: Final = "A user's name, User:NAME, or '*' for everyone."
+topics_option = option("--topic", "topics", metavar="NAME", multiple=True, help="'*' is every topic.")
+groups_option = option("--group", "groups", metavar="NAME", multiple=True, help="A consumer group.")
+transactional_ids_option = option(
+    "--transactional-id",
+    "transactional_ids",
+    metavar="NAME",
+    multiple=True,
+    help="A producer's transactional id.",
+)
+cluster_option = option("--cluster", is_flag=True, help="The cluster itself.")
+operations_option = option(
+    "--operation",
+    "operations",
+    metavar="NAME",
+    multiple=True,
+    help="Such as read, write, create, describe, alter or all.",
+)
+producer_option = option(
+    "--producer", is_flag=True, help="Write, describe and create the topics, and use the transactional ids."
+)
+consumer_option = option(
+    "--consumer", is_flag=True, help="Read and describe the topics, and read as the groups."
+)
+prefixed_option = option("--prefixed", is_flag=True, help="The names are prefixes.")
+deny_option = option("--deny", is_flag=True, help="Rules that deny, which win over those that allow.")
+host_option = option("--host", metavar="IP", help="Only for connections from this address.")
 
-app = new_app("List, add and remove the rules on who may do what.")
+app = Group("acl", help="List, add and remove the rules on who may do what.")
 
 
 @app.command("list")
+@argument("principal", metavar="[PRINCIPAL]", required=False, help=_PRINCIPAL_HELP)
+@topics_option
+@groups_option
+@transactional_ids_option
+@cluster_option
+@connection_options
+@json_option
 def list_acls(
-    principal: Annotated[str | None, _PRINCIPAL] = None,
-    topics: Topics = None,
-    groups: Groups = None,
-    transactional_ids: TransactionalIds = None,
-    cluster: Cluster = False,
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
-    as_json: AsJson = False,
+    principal: str | None,
+    topics: tuple[str, ...],
+    groups: tuple[str, ...],
+    transactional_ids: tuple[str, ...],
+    cluster: bool,
+    bootstrap: str | None,
+    command_config: str | None,
+    as_json: bool,
 ) -> None:
     """List the rules, or those that apply to a principal or a resource, wildcards and prefixes included.
 
@@ -65,22 +79,36 @@ def list_acls(
 
 
 @app.command()
+@argument("principal", metavar="PRINCIPAL", help=_PRINCIPAL_HELP)
+@topics_option
+@groups_option
+@transactional_ids_option
+@cluster_option
+@operations_option
+@producer_option
+@consumer_option
+@prefixed_option
+@deny_option
+@host_option
+@dry_run_option
+@connection_options
+@json_option
 def add(
-    principal: Annotated[str, _PRINCIPAL],
-    topics: Topics = None,
-    groups: Groups = None,
-    transactional_ids: TransactionalIds = None,
-    cluster: Cluster = False,
-    operations: Operations = None,
-    producer: Producer = False,
-    consumer: Consumer = False,
-    prefixed: Prefixed = False,
-    deny: Deny = False,
-    host: Host = None,
-    dry_run: DryRun = False,
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
-    as_json: AsJson = False,
+    principal: str,
+    topics: tuple[str, ...],
+    groups: tuple[str, ...],
+    transactional_ids: tuple[str, ...],
+    cluster: bool,
+    operations: tuple[str, ...],
+    producer: bool,
+    consumer: bool,
+    prefixed: bool,
+    deny: bool,
+    host: str | None,
+    dry_run: bool,
+    bootstrap: str | None,
+    command_config: str | None,
+    as_json: bool,
 ) -> None:
     """Add a rule for each resource and operation, and print them. Resources and operations may be repeated.
 
@@ -93,9 +121,7 @@ def add(
     from klamm.ops import acls
 
     resources = acls.resources(topics, groups, transactional_ids, cluster)
-    selection = acls.Selection(
-        principal, resources, operations or [], producer, consumer, prefixed, deny, host
-    )
+    selection = acls.Selection(principal, resources, operations, producer, consumer, prefixed, deny, host)
     rules = selection.rules()
     if not dry_run:
         with Target(bootstrap, command_config).admin() as admin:
@@ -104,23 +130,38 @@ def add(
 
 
 @app.command()
+@argument("principal", metavar="PRINCIPAL", help=_PRINCIPAL_HELP)
+@topics_option
+@groups_option
+@transactional_ids_option
+@cluster_option
+@operations_option
+@producer_option
+@consumer_option
+@prefixed_option
+@deny_option
+@host_option
+@yes_option
+@dry_run_option
+@connection_options
+@json_option
 def remove(
-    principal: Annotated[str, _PRINCIPAL],
-    topics: Topics = None,
-    groups: Groups = None,
-    transactional_ids: TransactionalIds = None,
-    cluster: Cluster = False,
-    operations: Operations = None,
-    producer: Producer = False,
-    consumer: Consumer = False,
-    prefixed: Prefixed = False,
-    deny: Deny = False,
-    host: Host = None,
-    yes: Yes = False,
-    dry_run: DryRun = False,
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
-    as_json: AsJson = False,
+    principal: str,
+    topics: tuple[str, ...],
+    groups: tuple[str, ...],
+    transactional_ids: tuple[str, ...],
+    cluster: bool,
+    operations: tuple[str, ...],
+    producer: bool,
+    consumer: bool,
+    prefixed: bool,
+    deny: bool,
+    host: str | None,
+    yes: bool,
+    dry_run: bool,
+    bootstrap: str | None,
+    command_config: str | None,
+    as_json: bool,
 ) -> None:
     """Remove the rules that `add` makes of the same arguments. It shows them, and asks first.
 
@@ -135,9 +176,7 @@ def remove(
     from klamm.ops import acls
 
     resources = acls.resources(topics, groups, transactional_ids, cluster)
-    selection = acls.Selection(
-        principal, resources, operations or [], producer, consumer, prefixed, deny, host
-    )
+    selection = acls.Selection(principal, resources, operations, producer, consumer, prefixed, deny, host)
     with Target(bootstrap, command_config).admin() as admin:
         rules = selection.among(admin.list_acls())
         if not rules:

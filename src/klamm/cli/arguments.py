@@ -1,36 +1,40 @@
-"""What commands have in common: how they are declared, and the options that most of them take."""
+"""The options and arguments that most commands take."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Annotated, Final, TypeAlias
+from typing import Final, TypeVar
 
-from typer import Argument, BadParameter, Option, Typer
+import click
+from click import BadParameter, argument, option
 
 from klamm.cli.completion import group_names, topic_names
 
+FunctionT = TypeVar("FunctionT", bound=Callable[..., None])
+
+# A shell completes it. The command says itself what is wrong with the file.
+ANY_PATH: Final = click.Path(readable=False)
 # What the protocol's fields hold.
 INT16_MAX: Final = 2**15 - 1
 INT32_MAX: Final = 2**31 - 1
 
-Bootstrap: TypeAlias = Annotated[
-    str | None,
-    Option(
-        "-b",
-        "--bootstrap-server",
-        envvar="KLAMM_BOOTSTRAP_SERVERS",
-        metavar="HOST:PORT",
-        help="Brokers to ask first, separated by commas. Default: 127.0.0.1:9092",
-    ),
-]
-CommandConfig: TypeAlias = Annotated[
-    str | None, Option("--command-config", metavar="FILE", help="A Kafka client properties file.")
-]
-AsJson: TypeAlias = Annotated[bool, Option("--json", help="Print the result as JSON.")]
-Yes: TypeAlias = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
-DryRun: TypeAlias = Annotated[bool, Option("--dry-run", help="Show what would change, and stop.")]
-# To be completed, these need the command's other parameters to be named `bootstrap` and `command_config`.
-TopicName: TypeAlias = Annotated[str, Argument(metavar="TOPIC", autocompletion=topic_names)]
-GroupName: TypeAlias = Annotated[str, Argument(metavar="GROUP", autocompletion=group_names)]
+_bootstrap_option = option(
+    "-b",
+    "--bootstrap-server",
+    "bootstrap",
+    metavar="HOST:PORT",
+    envvar="KLAMM_BOOTSTRAP_SERVERS",
+    show_envvar=True,
+    help="Brokers to ask first, separated by commas. Default: 127.0.0.1:9092",
+)
+_command_config_option = option(
+    "--command-config", metavar="FILE", type=ANY_PATH, help="A Kafka client properties file."
+)
+json_option = option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+yes_option = option("--yes", "-y", is_flag=True, help="Do not ask first.")
+dry_run_option = option("--dry-run", is_flag=True, help="Show what would change, and stop.")
+topic_argument = argument("topic", shell_complete=topic_names)
+group_argument = argument("group_id", metavar="GROUP", shell_complete=group_names)
 
 
 def parse_seconds(text: str | float) -> float:
@@ -40,10 +44,6 @@ def parse_seconds(text: str | float) -> float:
     raise BadParameter(f"{text!r} is not a number of seconds above 0.")
 
 
-def new_app(help: str | None = None) -> Typer:
-    """With `help` it is a group of commands, and without it the one command that is added to it."""
-    app = Typer(help=help, no_args_is_help=help is not None, add_completion=False, rich_markup_mode=None)
-    if help is not None:
-        # Without a callback, a group of one command would be taken for that command.
-        app.callback()(lambda: None)
-    return app
+def connection_options(function: FunctionT) -> FunctionT:
+    """Passes `bootstrap` and `command_config`, from which a `Target` is made."""
+    return _bootstrap_option(_command_config_option(function))

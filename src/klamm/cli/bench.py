@@ -1,15 +1,21 @@
 """`klamm bench`: throughput and latency of any cluster, on a topic of its own."""
 
 from dataclasses import asdict, astuple
-from typing import TYPE_CHECKING, Annotated, Any, Final, Literal
+from typing import TYPE_CHECKING, Any, Final
 
-from typer import Option
+from click import Choice, FloatRange, IntRange, command, option
 
-from klamm.cli.arguments import AsJson, Bootstrap, CommandConfig, new_app
+from klamm.cli.arguments import connection_options, json_option
 from klamm.cli.connecting import Target
 from klamm.cli.output import note, print_json, print_table, progress, say
 from klamm.cli.status import WRONG_USAGE, fail
-from klamm.cli.streams import RAW_CONSUMER, RAW_PRODUCER, Compression, tune_for_bulk, unwind_on_termination
+from klamm.cli.streams import (
+    RAW_CONSUMER,
+    RAW_PRODUCER,
+    compression_option,
+    tune_for_bulk,
+    unwind_on_termination,
+)
 from klamm.cli.text import counted
 
 if TYPE_CHECKING:
@@ -20,30 +26,65 @@ MIB: Final = 1024 * 1024
 # Each takes 17 bytes while the phase runs, and more to be sorted.
 MOST_TIMED_RECORDS: Final = 1_000_000
 
-app = new_app()
 
-
-@app.command()
+@command()
+@option(
+    "--seconds",
+    metavar="S",
+    type=FloatRange(0.01, 3600),
+    default=5,
+    show_default=True,
+    help="How long each phase sends.",
+)
+@option(
+    "--record-size",
+    metavar="BYTES",
+    type=IntRange(8, 64 * MIB),
+    default=100,
+    show_default=True,
+    help="The size of a value.",
+)
+@option(
+    "--rate",
+    metavar="N",
+    type=IntRange(1),
+    default=1000,
+    show_default=True,
+    help="Records a second while latency is measured.",
+)
+@option(
+    "--max-mib",
+    metavar="N",
+    type=IntRange(1),
+    default=512,
+    show_default=True,
+    help="The most that each phase writes, in MiB.",
+)
+@option(
+    "--partitions", metavar="N", type=IntRange(1, 10_000), default=6, show_default=True, help="Of the topic."
+)
+@option(
+    "--replication-factor",
+    metavar="N",
+    type=IntRange(1, 2**15 - 1),
+    help="Of the topic. Default: the cluster's",
+)
+@option("--acks", type=Choice(["all", "1", "0"]), help="Who must answer. Default: all")
+@compression_option
+@json_option
+@connection_options
 def bench(
-    seconds: Annotated[float, Option(metavar="S", min=0.01, max=3600, help="How long each phase sends.")] = 5,
-    record_size: Annotated[
-        int, Option(metavar="BYTES", min=8, max=64 * MIB, help="The size of a value.")
-    ] = 100,
-    rate: Annotated[
-        int, Option(metavar="N", min=1, help="Records a second while latency is measured.")
-    ] = 1000,
-    max_mib: Annotated[
-        int, Option(metavar="N", min=1, help="The most that each phase writes, in MiB.")
-    ] = 512,
-    partitions: Annotated[int, Option(metavar="N", min=1, max=10_000, help="Of the topic.")] = 6,
-    replication_factor: Annotated[
-        int | None, Option(metavar="N", min=1, max=2**15 - 1, help="Of the topic. Default: the cluster's")
-    ] = None,
-    acks: Annotated[Literal["all", "1", "0"] | None, Option(help="Who must answer. Default: all")] = None,
-    compression: Compression = None,
-    as_json: AsJson = False,
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
+    seconds: float,
+    record_size: int,
+    rate: int,
+    max_mib: int,
+    partitions: int,
+    replication_factor: int | None,
+    acks: str | None,
+    compression: str | None,
+    as_json: bool,
+    bootstrap: str | None,
+    command_config: str | None,
 ) -> None:
     """Measure a cluster's throughput and latency.
 

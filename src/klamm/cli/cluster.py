@@ -3,14 +3,14 @@
 import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, TypeAlias
+from typing import TYPE_CHECKING
 
-from typer import Argument, Option
+from click import Group, IntRange, argument, option
 
-from klamm.cli.arguments import AsJson, Bootstrap, CommandConfig, DryRun, Yes, new_app
+from klamm.cli.arguments import connection_options, dry_run_option, json_option, yes_option
 from klamm.cli.completion import topic_names
 from klamm.cli.connecting import Target, fail_missing
-from klamm.cli.move_arguments import DEFAULT_THROTTLE, NoWait, Throttle
+from klamm.cli.move_arguments import no_wait_option, throttle_option
 from klamm.cli.output import confirm, note, print_fields, print_json, print_table, say
 from klamm.cli.status import fail
 
@@ -18,15 +18,15 @@ if TYPE_CHECKING:
     from klamm.client.types import TopicPartition
     from klamm.ops.moves.layout import Layout
 
-Node: TypeAlias = Annotated[int, Argument(metavar="NODE", min=0, max=2**31 - 1, help="A broker's id.")]
+node_argument = argument("node", type=IntRange(0, 2**31 - 1), help="A broker's id.")
 
-app = new_app("Look at the brokers, spread the load over them, and retire one.")
+app = Group("cluster", help="Look at the brokers, spread the load over them, and retire one.")
 
 
 @app.command()
-def describe(
-    bootstrap: Bootstrap = None, command_config: CommandConfig = None, as_json: AsJson = False
-) -> None:
+@connection_options
+@json_option
+def describe(bootstrap: str | None, command_config: str | None, as_json: bool) -> None:
     """Show the brokers, and what each holds and leads.
 
     \b
@@ -59,21 +59,33 @@ def describe(
 
 
 @app.command()
+@option(
+    "--replication-factor", metavar="N", type=IntRange(1), help="Give every partition this many replicas."
+)
+@option(
+    "--topic",
+    "topics",
+    metavar="TOPIC",
+    multiple=True,
+    shell_complete=topic_names,
+    help="Only this topic. Repeatable.",
+)
+@throttle_option
+@no_wait_option
+@dry_run_option
+@yes_option
+@connection_options
+@json_option
 def balance(
-    replication_factor: Annotated[
-        int | None, Option(metavar="N", min=1, help="Give every partition this many replicas.")
-    ] = None,
-    topics: Annotated[
-        list[str] | None,
-        Option("--topic", metavar="TOPIC", autocompletion=topic_names, help="Only this topic. Repeatable."),
-    ] = None,
-    throttle: Throttle = DEFAULT_THROTTLE,
-    no_wait: NoWait = False,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
-    as_json: AsJson = False,
+    replication_factor: int | None,
+    topics: tuple[str, ...],
+    throttle: int,
+    no_wait: bool,
+    dry_run: bool,
+    yes: bool,
+    bootstrap: str | None,
+    command_config: str | None,
+    as_json: bool,
 ) -> None:
     """Even out replicas and leaders, with the fewest moves.
 
@@ -92,7 +104,7 @@ def balance(
 
     with Target(bootstrap, command_config).admin() as admin:
         layout = read_layout(admin)
-        for topic in topics or ():
+        for topic in topics:
             _check_topic(layout, topic)
         current = layout.assignment(topics or None)
         # It may only be restarting, and that is no reason to copy all that it has.
@@ -109,23 +121,25 @@ def balance(
 
 
 @app.command()
+@option(
+    "--topic",
+    "topics",
+    metavar="TOPIC[:PARTITION]",
+    multiple=True,
+    shell_complete=topic_names,
+    help="Only this topic or partition. Repeatable.",
+)
+@option("--unclean", is_flag=True, help="Give partitions without a leader to any replica. Can lose records.")
+@yes_option
+@connection_options
+@json_option
 def elect(
-    topics: Annotated[
-        list[str] | None,
-        Option(
-            "--topic",
-            metavar="TOPIC[:PARTITION]",
-            autocompletion=topic_names,
-            help="Only this topic or partition. Repeatable.",
-        ),
-    ] = None,
-    unclean: Annotated[
-        bool, Option("--unclean", help="Give partitions without a leader to any replica. Can lose records.")
-    ] = False,
-    yes: Yes = False,
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
-    as_json: AsJson = False,
+    topics: tuple[str, ...],
+    unclean: bool,
+    yes: bool,
+    bootstrap: str | None,
+    command_config: str | None,
+    as_json: bool,
 ) -> None:
     """Hand partitions back to their preferred leaders.
 
@@ -158,18 +172,24 @@ def elect(
 
 
 @app.command()
+@node_argument
+@option("--shrink", is_flag=True, help="Drop a replica that no other broker can take, unless it is the last.")
+@throttle_option
+@no_wait_option
+@dry_run_option
+@yes_option
+@connection_options
+@json_option
 def drain(
-    node: Node,
-    shrink: Annotated[
-        bool, Option("--shrink", help="Drop a replica that no other broker can take, unless it is the last.")
-    ] = False,
-    throttle: Throttle = DEFAULT_THROTTLE,
-    no_wait: NoWait = False,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
-    as_json: AsJson = False,
+    node: int,
+    shrink: bool,
+    throttle: int,
+    no_wait: bool,
+    dry_run: bool,
+    yes: bool,
+    bootstrap: str | None,
+    command_config: str | None,
+    as_json: bool,
 ) -> None:
     """Move all replicas off a broker, and keep new ones away.
 
@@ -214,7 +234,9 @@ def drain(
 
 
 @app.command()
-def undrain(node: Node, bootstrap: Bootstrap = None, command_config: CommandConfig = None) -> None:
+@node_argument
+@connection_options
+def undrain(node: int, bootstrap: str | None, command_config: str | None) -> None:
     """Let a drained broker take replicas again.
 
     \b
@@ -234,9 +256,10 @@ def undrain(node: Node, bootstrap: Bootstrap = None, command_config: CommandConf
 
 
 @app.command()
-def remove(
-    node: Node, yes: Yes = False, bootstrap: Bootstrap = None, command_config: CommandConfig = None
-) -> None:
+@node_argument
+@yes_option
+@connection_options
+def remove(node: int, yes: bool, bootstrap: str | None, command_config: str | None) -> None:
     """Make the cluster forget a broker that is drained and stopped.
 
     \b

@@ -4,16 +4,15 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, Final, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Final, Literal, TypeAlias
 
-from typer import Option
+from click import IntRange, command, option
 
-from klamm.cli.arguments import Bootstrap, CommandConfig, TopicName, new_app
+from klamm.cli.arguments import connection_options, topic_argument
 from klamm.cli.completion import group_names
-from klamm.cli.connecting import Target, find_topic
+from klamm.cli.connecting import Target, find_partitions, find_topic
 from klamm.cli.output import note
 from klamm.cli.positions import POSITION_HELP, parse_position, resolve_position
-from klamm.cli.status import fail
 from klamm.cli.streams import (
     RAW_CONSUMER,
     as_text,
@@ -27,53 +26,52 @@ from klamm.cli.streams import (
 )
 
 if TYPE_CHECKING:
-    from klamm import Admin, Record, TopicPartition
+    from klamm import Record
 
 Records: TypeAlias = "list[Record[Any, Any]]"
 
 # A broker holds a fetch this long when it has nothing, and meanwhile no other partition is asked for.
 FETCH_WAIT_MS: Final = 100
 
-app = new_app()
 
-
-@app.command()
+@command()
+@topic_argument
+@option(
+    "--group",
+    "-g",
+    metavar="GROUP",
+    shell_complete=group_names,
+    help="Share the topic with this group, go on where it stopped, and commit what is printed.",
+)
+@option(
+    "--partition",
+    "-p",
+    metavar="P",
+    type=IntRange(0),
+    multiple=True,
+    help="Read this partition only. May be repeated.",
+)
+@option("--from", "start", metavar="POSITION", help=f"{POSITION_HELP} Default: earliest")
+@option("--count", "-n", metavar="N", type=IntRange(1), help="Stop after N records.")
+@option("--until-end", "-e", is_flag=True, help="Stop where the topic ends now.")
+@option("--uncommitted", is_flag=True, help="Also print the records of open and aborted transactions.")
+@option("--key-separator", metavar="S", help=r"Print the key and S before each value. S may be \t or \xNN.")
+@option("--delimiter", metavar="S", help=r"Print S after each record. It may be \0, or empty. Default: \n")
+@option("--json", "as_json", is_flag=True, help="Print all of each record, as one line of JSON.")
+@connection_options
 def consume(
-    topic: TopicName,
-    group: Annotated[
-        str | None,
-        Option(
-            "--group",
-            "-g",
-            metavar="GROUP",
-            autocompletion=group_names,
-            help="Share the topic with this group, go on where it stopped, and commit what is printed.",
-        ),
-    ] = None,
-    partition: Annotated[
-        list[int] | None,
-        Option("--partition", "-p", metavar="P", min=0, help="Read this partition only. May be repeated."),
-    ] = None,
-    start: Annotated[
-        str | None, Option("--from", metavar="POSITION", help=f"{POSITION_HELP} Default: earliest")
-    ] = None,
-    count: Annotated[
-        int | None, Option("--count", "-n", metavar="N", min=1, help="Stop after N records.")
-    ] = None,
-    until_end: Annotated[bool, Option("--until-end", "-e", help="Stop where the topic ends now.")] = False,
-    uncommitted: Annotated[
-        bool, Option("--uncommitted", help="Also print the records of open and aborted transactions.")
-    ] = False,
-    key_separator: Annotated[
-        str | None, Option(metavar="S", help=r"Print the key and S before each value. S may be \t or \xNN.")
-    ] = None,
-    delimiter: Annotated[
-        str | None,
-        Option(metavar="S", help=r"Print S after each record. It may be \0, or empty. Default: \n"),
-    ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print all of each record, as one line of JSON.")] = False,
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
+    topic: str,
+    group: str | None,
+    partition: tuple[int, ...],
+    start: str | None,
+    count: int | None,
+    until_end: bool,
+    uncommitted: bool,
+    key_separator: str | None,
+    delimiter: str | None,
+    as_json: bool,
+    bootstrap: str | None,
+    command_config: str | None,
 ) -> None:
     """Print a topic's records, and wait for more.
 
@@ -111,7 +109,7 @@ def consume(
         target.admin() as admin,
         target.consumer(fixed, auto_offset_reset="earliest", fetch_max_wait_ms=FETCH_WAIT_MS) as consumer,
     ):
-        partitions = _choose(admin, topic, partition)
+        partitions = find_partitions(find_topic(admin, topic), partition)
         reading = Reading(admin, consumer, topic, resolve_position(admin, partitions, position, isolation))
         if group is None:
             reading.alone(takes_new_partitions=not partition)
@@ -126,15 +124,6 @@ def consume(
         if group is not None:
             # Closing commits too, but would only warn if it could not.
             consumer.commit()
-
-
-def _choose(admin: "Admin", topic: str, numbers: list[int] | None) -> "list[TopicPartition]":
-    partitions = [each.topic_partition for each in find_topic(admin, topic).partitions]
-    if not numbers:
-        return partitions
-    if max(numbers) >= len(partitions):
-        fail(f"There is no partition {max(numbers)}: the last of {topic!r} is {len(partitions) - 1}.")
-    return [partitions[number] for number in sorted(set(numbers))]
 
 
 def _json_renderer() -> Callable[[Records], bytes]:

@@ -1,11 +1,10 @@
 """`klamm doctor`: prints what is wrong with a cluster, and how to mend it."""
 
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Final
+from typing import TYPE_CHECKING, Final
 
-from typer import Option
+from click import Choice, command, option
 
-from klamm.cli.arguments import AsJson, Bootstrap, CommandConfig, new_app, parse_seconds
+from klamm.cli.arguments import connection_options, json_option, parse_seconds
 from klamm.cli.connecting import Target
 from klamm.cli.output import print_json, progress, say
 from klamm.cli.status import FAILURE, FINDING
@@ -16,37 +15,43 @@ if TYPE_CHECKING:
     from klamm.ops.doctor.findings import Finding
     from klamm.ops.doctor.survey import Survey
 
+CATEGORIES: Final = ("data-loss", "availability", "backlog")
 # Of a finding's evidence, and of its commands. The JSON has all.
 MAX_LINES: Final = 10
 
-app = new_app()
 
-
-class Category(StrEnum):
-    DATA_LOSS = "data-loss"
-    AVAILABILITY = "availability"
-    BACKLOG = "backlog"
-
-
-@app.command()
+@command()
+@option(
+    "--fail-on",
+    type=Choice(CATEGORIES),
+    multiple=True,
+    help="Exit with status 3 on a finding of this kind. Repeatable. Default: data-loss",
+)
+@option(
+    "--max-lag",
+    metavar="SECONDS",
+    type=parse_seconds,
+    default=60,
+    show_default=True,
+    help="How long a record may wait before it is a backlog.",
+)
+@option(
+    "--sample",
+    metavar="SECONDS",
+    type=parse_seconds,
+    default=12,
+    show_default=True,
+    help="How long to watch groups that have a backlog.",
+)
+@connection_options
+@json_option
 def doctor(
-    fail_on: Annotated[
-        list[Category] | None,
-        Option(help="Exit with status 3 on a finding of this kind. Repeatable. Default: data-loss"),
-    ] = None,
-    max_lag: Annotated[
-        float,
-        Option(
-            metavar="SECONDS", parser=parse_seconds, help="How long a record may wait before it is a backlog."
-        ),
-    ] = 60,
-    sample: Annotated[
-        float,
-        Option(metavar="SECONDS", parser=parse_seconds, help="How long to watch groups that have a backlog."),
-    ] = 12,
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
-    as_json: AsJson = False,
+    fail_on: tuple[str, ...],
+    max_lag: float,
+    sample: float,
+    bootstrap: str | None,
+    command_config: str | None,
+    as_json: bool,
 ) -> None:
     """Find what can lose data or availability, or causes a backlog.
 
@@ -69,7 +74,7 @@ def doctor(
         print_json({**_scope(survey), "findings": described, "not_checked": survey.gaps.reasons})
     else:
         _print_report(survey, findings, target)
-    if any(not f.is_note and f.category in (fail_on or [Category.DATA_LOSS]) for f in findings):
+    if any(not f.is_note and f.category in (fail_on or ["data-loss"]) for f in findings):
         raise SystemExit(FINDING)
     if survey.gaps.reasons:
         raise SystemExit(FAILURE)

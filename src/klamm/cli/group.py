@@ -3,19 +3,17 @@
 import math
 import re
 import time
-from typing import TYPE_CHECKING, Annotated, Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
-from typer import Option
+from click import Group, option
 
 from klamm.cli.arguments import (
-    AsJson,
-    Bootstrap,
-    CommandConfig,
-    DryRun,
-    GroupName,
-    Yes,
-    new_app,
+    connection_options,
+    dry_run_option,
+    group_argument,
+    json_option,
     parse_seconds,
+    yes_option,
 )
 from klamm.cli.completion import topic_names
 from klamm.cli.connecting import CONNECT_SECONDS, Target, fail_missing, find_partitions, find_topic
@@ -44,13 +42,13 @@ if TYPE_CHECKING:
 BEHIND_AFTER_SECONDS: Final = 10
 SAMPLE_SECONDS: Final = 12
 
-app = new_app("Show consumer groups and their lag; reset or delete them.")
+app = Group("group", help="Show consumer groups and their lag; reset or delete them.")
 
 
 @app.command("list")
-def list_groups(
-    bootstrap: Bootstrap = None, command_config: CommandConfig = None, as_json: AsJson = False
-) -> None:
+@connection_options
+@json_option
+def list_groups(bootstrap: str | None, command_config: str | None, as_json: bool) -> None:
     """List the groups, with their lag in records.
 
     \b
@@ -77,21 +75,26 @@ def list_groups(
 
 
 @app.command()
+@group_argument
+@option(
+    "--sample",
+    metavar="SECONDS",
+    type=parse_seconds,
+    help=(
+        f"Watch so long, to tell when it will catch up. Default: {SAMPLE_SECONDS}, "
+        f"and only if it has members and is over {BEHIND_AFTER_SECONDS} s behind."
+    ),
+)
+@option("--no-sample", is_flag=True, help="Do not watch.")
+@connection_options
+@json_option
 def describe(
-    group_id: GroupName,
-    sample: Annotated[
-        float | None,
-        Option(
-            metavar="SECONDS",
-            parser=parse_seconds,
-            help=f"Watch so long, to tell when it will catch up. Default: {SAMPLE_SECONDS}, "
-            f"and only if it has members and is over {BEHIND_AFTER_SECONDS} s behind.",
-        ),
-    ] = None,
-    no_sample: Annotated[bool, Option("--no-sample", help="Do not watch.")] = False,
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
-    as_json: AsJson = False,
+    group_id: str,
+    sample: float | None,
+    no_sample: bool,
+    bootstrap: str | None,
+    command_config: str | None,
+    as_json: bool,
 ) -> None:
     """Show who owns each partition, the lag, and the time to catch up.
 
@@ -134,25 +137,30 @@ def describe(
 
 
 @app.command()
+@group_argument
+@option("--to", metavar="POSITION", required=True, help=f"Where to read next: {POSITION_HELP}")
+@option(
+    "--topic",
+    metavar="TOPIC[:P,...]",
+    multiple=True,
+    shell_complete=topic_names,
+    help="A topic, or partitions of it. Repeatable.",
+)
+@option("--all-topics", is_flag=True, help="Every topic in which the group has offsets.")
+@yes_option
+@dry_run_option
+@connection_options
+@json_option
 def reset(
-    group_id: GroupName,
-    to: Annotated[str, Option(metavar="POSITION", help=f"Where to read next: {POSITION_HELP}")],
-    topic: Annotated[
-        list[str] | None,
-        Option(
-            metavar="TOPIC[:P,...]",
-            autocompletion=topic_names,
-            help="A topic, or partitions of it. Repeatable.",
-        ),
-    ] = None,
-    all_topics: Annotated[
-        bool, Option("--all-topics", help="Every topic in which the group has offsets.")
-    ] = False,
-    yes: Yes = False,
-    dry_run: DryRun = False,
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
-    as_json: AsJson = False,
+    group_id: str,
+    to: str,
+    topic: tuple[str, ...],
+    all_topics: bool,
+    yes: bool,
+    dry_run: bool,
+    bootstrap: str | None,
+    command_config: str | None,
+    as_json: bool,
 ) -> None:
     """Move a stopped group's offsets, after showing what it would skip or read again.
 
@@ -164,7 +172,7 @@ def reset(
     if bool(topic) == all_topics:
         fail("Give either --topic or --all-topics.", WRONG_USAGE)
     position = parse_position(to, round(time.time() * 1000))
-    chosen = [_parse_topic(text) for text in topic or ()]
+    chosen = [_parse_topic(text) for text in topic]
     with Target(bootstrap, command_config).admin() as admin:
         committed = _committed_by_stopped(admin, group_id, must_exist=all_topics, may_run=dry_run)
         chosen = chosen or [(name, None) for name in sorted({each.topic for each in committed})]
@@ -194,13 +202,13 @@ def reset(
 
 
 @app.command()
+@group_argument
+@yes_option
+@dry_run_option
+@connection_options
+@json_option
 def delete(
-    group_id: GroupName,
-    yes: Yes = False,
-    dry_run: DryRun = False,
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
-    as_json: AsJson = False,
+    group_id: str, yes: bool, dry_run: bool, bootstrap: str | None, command_config: str | None, as_json: bool
 ) -> None:
     """Delete a stopped group with its offsets.
 

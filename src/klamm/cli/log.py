@@ -3,11 +3,12 @@
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Final
+from typing import TYPE_CHECKING, Final
 
-from typer import Argument, Option
+import click
+from click import Group, IntRange, argument, option
 
-from klamm.cli.arguments import AsJson, new_app
+from klamm.cli.arguments import json_option
 from klamm.cli.output import note, print_json, progress, say
 from klamm.cli.status import FAILURE, WRONG_USAGE, fail
 from klamm.cli.streams import printable_json, prints_to_terminal
@@ -26,16 +27,27 @@ REMEDIES: Final = {
     "index": "For an index: stop the broker and delete the segment's index files. It builds new ones.",
 }
 
-app = new_app("Look into a log's files, with no broker. They may be Klamm's or Kafka's.")
+app = Group("log", help="Look into a log's files, with no broker. They may be Klamm's or Kafka's.")
 
 
 @app.command()
-def dump(
-    path: Annotated[Path, Argument(metavar="PATH", help="A partition's directory, a segment or an index.")],
-    records: Annotated[bool, Option("--records", help="Print the records too.")] = False,
-    start: Annotated[int, Option("--from", metavar="OFFSET", min=0, help="Leave out what is before.")] = 0,
-    as_json: Annotated[bool, Option("--json", help="Print each line as JSON.")] = False,
-) -> None:
+@argument(
+    "path",
+    type=click.Path(readable=False, path_type=Path),
+    help="A partition's directory, a segment or an index.",
+)
+@option("--records", is_flag=True, help="Print the records too.")
+@option(
+    "--from",
+    "start",
+    metavar="OFFSET",
+    type=IntRange(0),
+    default=0,
+    show_default=True,
+    help="Leave out what is before.",
+)
+@option("--json", "as_json", is_flag=True, help="Print each line as JSON.")
+def dump(path: Path, records: bool, start: int, as_json: bool) -> None:
     """Print a line for each batch, or for each entry of an index.
 
     \b
@@ -90,10 +102,13 @@ def _items(path: Path, with_records: bool, start: int) -> "Iterator[Item]":
 
 
 @app.command()
-def verify(
-    path: Annotated[Path, Argument(metavar="PATH", help="A data directory, a partition's, or a segment.")],
-    as_json: AsJson = False,
-) -> None:
+@argument(
+    "path",
+    type=click.Path(readable=False, path_type=Path),
+    help="A data directory, a partition's, or a segment.",
+)
+@json_option
+def verify(path: Path, as_json: bool) -> None:
     """Check every batch, record and index entry, and fail if any is damaged.
 
     \b

@@ -6,18 +6,18 @@ import time
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, suppress
 from io import FileIO
-from typing import TYPE_CHECKING, Annotated, Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
-from typer import Option
+from click import IntRange, command, option
 
-from klamm.cli.arguments import Bootstrap, CommandConfig, TopicName, new_app
+from klamm.cli.arguments import ANY_PATH, connection_options, topic_argument
 from klamm.cli.connecting import CONNECT_SECONDS, Target, find_topic
 from klamm.cli.output import note, print_json, progress
 from klamm.cli.status import WRONG_USAGE, fail
 from klamm.cli.streams import (
     RAW_PRODUCER,
-    Compression,
     at_most_one,
+    compression_option,
     tune_for_bulk,
     unescape,
     unwind_on_termination,
@@ -37,45 +37,43 @@ CREATION_SECONDS: Final = 3
 # For the records that were read before Ctrl-C or SIGTERM.
 INTERRUPTED_SECONDS: Final = 2
 
-app = new_app()
 
-
-@app.command()
+@command()
+@topic_argument
+@option("--file", "-f", metavar="FILE", type=ANY_PATH, default="-", help="Read this, not standard input.")
+@option("--key-separator", metavar="S", help=r"A line is a key, S and a value. S may be \t or \xNN.")
+@option("--key-field", metavar="NAME", help="A line is a JSON object, and this field of it is the key.")
+@option("--key", "-k", metavar="KEY", help="The key of every record.")
+@option("--header", "-H", metavar="NAME=VALUE", multiple=True, help="Add a header. May be repeated.")
+@option("--partition", "-p", metavar="P", type=IntRange(0), help="Write to this partition only.")
+@option("--tombstones", is_flag=True, help="An empty value is a tombstone.")
+@option("--delimiter", metavar="S", help=r"S ends a record, and every other byte is kept. S may be \0 or \n.")
+@option("--whole", is_flag=True, help="All the input is one record.")
+@option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    help="Read records as `consume --json` prints them, and print the count as JSON.",
+)
+@option("--repartition", is_flag=True, help="With --json: go by keys, not by the records' partitions.")
+@compression_option
+@connection_options
 def produce(
-    topic: TopicName,
-    file: Annotated[
-        str, Option("--file", "-f", metavar="FILE", help="Read this, not standard input.", show_default=False)
-    ] = "-",
-    key_separator: Annotated[
-        str | None, Option(metavar="S", help=r"A line is a key, S and a value. S may be \t or \xNN.")
-    ] = None,
-    key_field: Annotated[
-        str | None, Option(metavar="NAME", help="A line is a JSON object, and this field of it is the key.")
-    ] = None,
-    key: Annotated[str | None, Option("--key", "-k", metavar="KEY", help="The key of every record.")] = None,
-    header: Annotated[
-        list[str] | None,
-        Option("--header", "-H", metavar="NAME=VALUE", help="Add a header. May be repeated."),
-    ] = None,
-    partition: Annotated[
-        int | None, Option("--partition", "-p", metavar="P", min=0, help="Write to this partition only.")
-    ] = None,
-    tombstones: Annotated[bool, Option("--tombstones", help="An empty value is a tombstone.")] = False,
-    delimiter: Annotated[
-        str | None,
-        Option(metavar="S", help=r"S ends a record, and every other byte is kept. S may be \0 or \n."),
-    ] = None,
-    whole: Annotated[bool, Option("--whole", help="All the input is one record.")] = False,
-    as_json: Annotated[
-        bool,
-        Option("--json", help="Read records as `consume --json` prints them, and print the count as JSON."),
-    ] = False,
-    repartition: Annotated[
-        bool, Option("--repartition", help="With --json: go by keys, not by the records' partitions.")
-    ] = False,
-    compression: Compression = None,
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
+    topic: str,
+    file: str,
+    key_separator: str | None,
+    key_field: str | None,
+    key: str | None,
+    header: tuple[str, ...],
+    partition: int | None,
+    tombstones: bool,
+    delimiter: str | None,
+    whole: bool,
+    as_json: bool,
+    repartition: bool,
+    compression: str | None,
+    bootstrap: str | None,
+    command_config: str | None,
 ) -> None:
     """Write each line of the input to a topic.
 
@@ -105,7 +103,7 @@ def produce(
         key_separator=None if key_separator is None else unescape(key_separator),
         key_field=key_field,
         key=None if key is None else os.fsencode(key),
-        headers=tuple(map(_parse_header, header or ())),
+        headers=tuple(map(_parse_header, header)),
         partition=partition,
         keeps_partitions=not repartition,
         keeps_empty_lines=is_exact,

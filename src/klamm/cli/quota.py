@@ -1,11 +1,11 @@
 """`klamm quota`: how much a user or a client may ask of each broker."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, TypeAlias
+from typing import TYPE_CHECKING
 
-from typer import Argument, Option
+from click import Group, argument, option
 
-from klamm.cli.arguments import AsJson, Bootstrap, CommandConfig, Yes, new_app
+from klamm.cli.arguments import connection_options, json_option, yes_option
 from klamm.cli.connecting import Target
 from klamm.cli.output import confirm, print_json, print_table
 from klamm.cli.status import WRONG_USAGE, fail
@@ -13,19 +13,19 @@ from klamm.cli.status import WRONG_USAGE, fail
 if TYPE_CHECKING:
     from klamm import Quota
 
-User: TypeAlias = Annotated[str | None, Option(metavar="NAME", help="A user's name, or '<default>'.")]
-ClientId: TypeAlias = Annotated[str | None, Option(metavar="NAME", help="A client.id, or '<default>'.")]
-Ip: TypeAlias = Annotated[
-    str | None, Option(metavar="ADDRESS", help="For Kafka's connection_creation_rate: one, or '<default>'.")
-]
+user_option = option("--user", metavar="NAME", help="A user's name, or '<default>'.")
+client_id_option = option("--client-id", metavar="NAME", help="A client.id, or '<default>'.")
+ip_option = option(
+    "--ip", metavar="ADDRESS", help="For Kafka's connection_creation_rate: one, or '<default>'."
+)
 
-app = new_app("List, set and delete the quotas of users and clients.")
+app = Group("quota", help="List, set and delete the quotas of users and clients.")
 
 
 @app.command("list")
-def list_quotas(
-    bootstrap: Bootstrap = None, command_config: CommandConfig = None, as_json: AsJson = False
-) -> None:
+@connection_options
+@json_option
+def list_quotas(bootstrap: str | None, command_config: str | None, as_json: bool) -> None:
     """List every quota.
 
     \b
@@ -37,17 +37,26 @@ def list_quotas(
 
 
 @app.command("set")
+@argument(
+    "limits",
+    metavar="KEY=VALUE...",
+    nargs=-1,
+    required=True,
+    help="producer_byte_rate or consumer_byte_rate, in bytes a second.",
+)
+@user_option
+@client_id_option
+@ip_option
+@connection_options
+@json_option
 def set_quota(
-    limits: Annotated[
-        list[str],
-        Argument(metavar="KEY=VALUE...", help="producer_byte_rate or consumer_byte_rate, in bytes a second."),
-    ],
-    user: User = None,
-    client_id: ClientId = None,
-    ip: Ip = None,
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
-    as_json: AsJson = False,
+    limits: tuple[str, ...],
+    user: str | None,
+    client_id: str | None,
+    ip: str | None,
+    bootstrap: str | None,
+    command_config: str | None,
+    as_json: bool,
 ) -> None:
     """Set limits, which hold for each broker, and print them. The others stay.
 
@@ -68,15 +77,22 @@ def set_quota(
 
 
 @app.command()
+@argument("keys", metavar="[KEY]...", nargs=-1, help="Default: all of them")
+@user_option
+@client_id_option
+@ip_option
+@yes_option
+@connection_options
+@json_option
 def delete(
-    keys: Annotated[list[str] | None, Argument(metavar="[KEY]...", help="Default: all of them")] = None,
-    user: User = None,
-    client_id: ClientId = None,
-    ip: Ip = None,
-    yes: Yes = False,
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
-    as_json: AsJson = False,
+    keys: tuple[str, ...],
+    user: str | None,
+    client_id: str | None,
+    ip: str | None,
+    yes: bool,
+    bootstrap: str | None,
+    command_config: str | None,
+    as_json: bool,
 ) -> None:
     """Delete limits, and print them. It asks first.
 
@@ -91,7 +107,7 @@ def delete(
     with Target(bootstrap, command_config).admin() as admin:
         quotas = {(quota.user, quota.client_id, quota.ip): quota.limits for quota in admin.list_quotas()}
         held = quotas.get((user, client_id, ip), {})
-        missing = [key for key in keys or () if key not in held]
+        missing = [key for key in keys if key not in held]
         if missing or not held:
             fail(
                 f"There is no such {' or '.join(missing) or 'quota'}. `klamm quota list` shows what there is."

@@ -5,38 +5,45 @@ import re
 import sys
 from collections import Counter
 from contextlib import redirect_stdout
-from typing import Annotated, Final, TypeAlias
+from typing import Final
 
-from typer import Option
+from click import Group, option
 
-from klamm.cli.arguments import AsJson, Bootstrap, CommandConfig, DryRun, Yes, new_app
+from klamm.cli.arguments import ANY_PATH, connection_options, dry_run_option, json_option, yes_option
 from klamm.cli.connecting import Target
-from klamm.cli.move_arguments import DEFAULT_THROTTLE, NoWait, Throttle
+from klamm.cli.move_arguments import no_wait_option, throttle_option
 from klamm.cli.output import confirm, print_json, print_table, say
 from klamm.cli.status import WRONG_USAGE, fail
 
 PLAN_FLAG: Final = "--reassignment-json-file"
 
-PlanPath: TypeAlias = Annotated[
-    str, Option(PLAN_FLAG, metavar="FILE", help="The plan, as `generate` prints.")
-]
-PreserveThrottles: TypeAlias = Annotated[
-    bool, Option("--preserve-throttles", help="Leave the throttles set.")
-]
+plan_option = option(
+    PLAN_FLAG, "plan", metavar="FILE", type=ANY_PATH, required=True, help="The plan, as `generate` prints."
+)
+preserve_throttles_option = option("--preserve-throttles", is_flag=True, help="Leave the throttles set.")
 
-app = new_app("Move partitions by a plan, in Kafka's JSON files.")
+app = Group("reassign", help="Move partitions by a plan, in Kafka's JSON files.")
 
 
 @app.command()
+@option(
+    "--topics-to-move-json-file",
+    metavar="FILE",
+    type=ANY_PATH,
+    required=True,
+    help='Such as {"version": 1, "topics": [{"topic": "orders"}]}',
+)
+@option("--broker-list", metavar="ID,...", required=True, help="The brokers that are to hold these topics.")
+@option("--disable-rack-aware", is_flag=True, help="Ignore the racks.")
+@connection_options
+@option("--json", "as_json", is_flag=True, help="Print the current assignment beside the plan.")
 def generate(
-    topics_to_move_json_file: Annotated[
-        str, Option(metavar="FILE", help='Such as {"version": 1, "topics": [{"topic": "orders"}]}')
-    ],
-    broker_list: Annotated[str, Option(metavar="ID,...", help="The brokers that are to hold these topics.")],
-    disable_rack_aware: Annotated[bool, Option("--disable-rack-aware", help="Ignore the racks.")] = False,
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
-    as_json: Annotated[bool, Option("--json", help="Print the current assignment beside the plan.")] = False,
+    topics_to_move_json_file: str,
+    broker_list: str,
+    disable_rack_aware: bool,
+    bootstrap: str | None,
+    command_config: str | None,
+    as_json: bool,
 ) -> None:
     """Print the plan with the fewest moves that spreads topics evenly over some brokers.
 
@@ -71,21 +78,28 @@ def generate(
 
 
 @app.command()
+@plan_option
+@throttle_option
+@option("--additional", is_flag=True, help="Start even if other moves are under way.")
+@option(
+    "--disallow-replication-factor-change", "keep_factor", is_flag=True, help="Refuse a plan that changes it."
+)
+@no_wait_option
+@dry_run_option
+@yes_option
+@connection_options
+@json_option
 def execute(
-    plan: PlanPath,
-    throttle: Throttle = DEFAULT_THROTTLE,
-    additional: Annotated[
-        bool, Option("--additional", help="Start even if other moves are under way.")
-    ] = False,
-    keep_factor: Annotated[
-        bool, Option("--disallow-replication-factor-change", help="Refuse a plan that changes it.")
-    ] = False,
-    no_wait: NoWait = False,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
-    as_json: AsJson = False,
+    plan: str,
+    throttle: int,
+    additional: bool,
+    keep_factor: bool,
+    no_wait: bool,
+    dry_run: bool,
+    yes: bool,
+    bootstrap: str | None,
+    command_config: str | None,
+    as_json: bool,
 ) -> None:
     """Check a plan, run it, and clear its throttles.
 
@@ -119,12 +133,12 @@ def execute(
 
 
 @app.command()
+@plan_option
+@preserve_throttles_option
+@connection_options
+@json_option
 def verify(
-    plan: PlanPath,
-    preserve_throttles: PreserveThrottles = False,
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
-    as_json: AsJson = False,
+    plan: str, preserve_throttles: bool, bootstrap: str | None, command_config: str | None, as_json: bool
 ) -> None:
     """Show how far a plan has got, and clear its throttles once nothing moves.
 
@@ -163,15 +177,18 @@ def verify(
 
 
 @app.command()
+@option(PLAN_FLAG, "plan", metavar="FILE", type=ANY_PATH, help="Only this plan's partitions. Default: all")
+@preserve_throttles_option
+@yes_option
+@connection_options
+@json_option
 def cancel(
-    plan: Annotated[
-        str | None, Option(PLAN_FLAG, metavar="FILE", help="Only this plan's partitions. Default: all")
-    ] = None,
-    preserve_throttles: PreserveThrottles = False,
-    yes: Yes = False,
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
-    as_json: AsJson = False,
+    plan: str | None,
+    preserve_throttles: bool,
+    yes: bool,
+    bootstrap: str | None,
+    command_config: str | None,
+    as_json: bool,
 ) -> None:
     """Stop moves that are under way, and delete what they have copied.
 

@@ -2,53 +2,50 @@
 
 import logging
 import os
-from typing import Annotated, Final
+from typing import Final
 
-from typer import Option
+from click import IntRange, command, option
 
-from klamm.cli.arguments import new_app
+from klamm.cli.arguments import ANY_PATH
 from klamm.cli.status import WRONG_USAGE, fail
 
 # Catches a slip of the finger before it fills the machine with processes.
 MAX_BROKERS: Final = 64
 
-app = new_app()
 
-
-@app.command()
+@command()
+@option("--data-dir", metavar="DIR", type=ANY_PATH, help="Where the data is kept. Default: ./klamm-data")
+@option("--listen", metavar="HOST:PORT", help="Port 0 picks a free one. Default: 127.0.0.1:9092")
+@option("--advertise", metavar="HOST:PORT", help="Where clients are sent. Default: the listening address")
+@option("--node-id", metavar="N", help="This broker's id. Default: 1")
+@option("--rack", metavar="NAME", help="This broker's rack.")
+@option(
+    "--store",
+    metavar="URL",
+    help="Join the cluster at etcd://HOST:PORT[,...]/PREFIX or zookeeper://HOST:PORT[,...]/CHROOT.",
+)
+@option(
+    "--brokers",
+    metavar="N",
+    type=IntRange(1, MAX_BROKERS),
+    help="Run a cluster of N processes, on consecutive ports.",
+)
+@option("--fsync", is_flag=True, help="Acknowledge records only once they are on disk.")
+@option("--metrics", metavar="HOST:PORT", help="Serve /metrics, /livez and /readyz over HTTP.")
+@option("--config", metavar="FILE", type=ANY_PATH, help="A Kafka server.properties file.")
+@option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="A Kafka broker setting. Repeatable.")
 def serve(
-    data_dir: Annotated[
-        str | None, Option(metavar="DIR", help="Where the data is kept. Default: ./klamm-data")
-    ] = None,
-    listen: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="Port 0 picks a free one. Default: 127.0.0.1:9092")
-    ] = None,
-    advertise: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="Where clients are sent. Default: the listening address")
-    ] = None,
-    node_id: Annotated[str | None, Option(metavar="N", help="This broker's id. Default: 1")] = None,
-    rack: Annotated[str | None, Option(metavar="NAME", help="This broker's rack.")] = None,
-    store: Annotated[
-        str | None,
-        Option(
-            metavar="URL",
-            help="Join the cluster at etcd://HOST:PORT[,...]/PREFIX or zookeeper://HOST:PORT[,...]/CHROOT.",
-        ),
-    ] = None,
-    brokers: Annotated[
-        int | None,
-        Option(
-            metavar="N", min=1, max=MAX_BROKERS, help="Run a cluster of N processes, on consecutive ports."
-        ),
-    ] = None,
-    fsync: Annotated[bool, Option("--fsync", help="Acknowledge records only once they are on disk.")] = False,
-    metrics: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="Serve /metrics, /livez and /readyz over HTTP.")
-    ] = None,
-    config: Annotated[str | None, Option(metavar="FILE", help="A Kafka server.properties file.")] = None,
-    settings: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="A Kafka broker setting. Repeatable.")
-    ] = None,
+    data_dir: str | None,
+    listen: str | None,
+    advertise: str | None,
+    node_id: str | None,
+    rack: str | None,
+    store: str | None,
+    brokers: int | None,
+    fsync: bool,
+    metrics: str | None,
+    config: str | None,
+    settings: tuple[str, ...],
 ) -> None:
     """Run a broker until SIGTERM or Ctrl-C.
 
@@ -66,7 +63,7 @@ def serve(
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     flags = Flags(data_dir, listen, advertise, node_id, rack, fsync, store, brokers, metrics)
     try:
-        broker_config = load(flags, settings or [], os.environ, config)
+        broker_config = load(flags, settings, os.environ, config)
     except InvalidConfig as error:
         fail(error, WRONG_USAGE)
 

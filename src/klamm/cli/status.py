@@ -53,11 +53,6 @@ def _flushed() -> Iterator[None]:
     """Left to the interpreter's exit, a write that fails would be reported as an ignored exception."""
     try:
         yield
-    except SystemExit as ending:
-        # Typer turns a closed pipe into a failure.
-        if isinstance(ending.__context__, BrokenPipeError):
-            raise ending.__context__ from None
-        raise
     finally:
         try:
             print(end="", flush=True)

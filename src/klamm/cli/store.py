@@ -3,11 +3,11 @@
 import os
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
-from typer import Argument, Option
+from click import Group, argument, option
 
-from klamm.cli.arguments import AsJson, new_app
+from klamm.cli.arguments import ANY_PATH, json_option
 from klamm.cli.status import WRONG_USAGE, fail
 
 if TYPE_CHECKING:
@@ -15,24 +15,16 @@ if TYPE_CHECKING:
 
 PLAN_FILE: Final = "reassignment.json"
 
-app = new_app("Work on a metadata store.")
+app = Group("store", help="Work on a metadata store.")
 
 
 @app.command()
-def copy(
-    source: Annotated[str, Argument(metavar="FROM", help="The --data-dir of a stopped broker or cluster.")],
-    target: Annotated[
-        str, Argument(metavar="TO", help="An etcd:// or zookeeper:// URL with an unused path.")
-    ],
-    config: Annotated[
-        str | None,
-        Option("--config", metavar="FILE", help="A broker's settings, for TLS and the login to TO."),
-    ] = None,
-    settings: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="One such setting. May be repeated.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
+@argument("source", metavar="FROM", type=ANY_PATH, help="The --data-dir of a stopped broker or cluster.")
+@argument("target", metavar="TO", help="An etcd:// or zookeeper:// URL with an unused path.")
+@option("--config", metavar="FILE", type=ANY_PATH, help="A broker's settings, for TLS and the login to TO.")
+@option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="One such setting. May be repeated.")
+@json_option
+def copy(source: str, target: str, config: str | None, settings: tuple[str, ...], as_json: bool) -> None:
     """Move embedded metadata to etcd or ZooKeeper, so that more brokers can join.
 
     Records stay where they are. FROM is sealed: from then on its brokers start only with --store TO.
@@ -55,7 +47,7 @@ def copy(
         fail("FROM is a data directory, not a URL. There is no copy out of etcd or ZooKeeper.", WRONG_USAGE)
     try:
         url = StoreUrl.parse(target)
-        access = load(Flags(store=target), settings or [], os.environ, config).store_access
+        access = load(Flags(store=target), settings, os.environ, config).store_access
     except InvalidConfig as error:
         fail(str(error), WRONG_USAGE)
     directory = Path(os.path.abspath(source))

@@ -7,17 +7,18 @@ import re
 import select
 import signal
 import sys
-from typing import Annotated, Final, Literal, NoReturn, TypeAlias
+from typing import Final, NoReturn
 
-from typer import Option
+from click import Choice, option
 
 from klamm.cli.status import WRONG_USAGE, fail
 from klamm.cli.text import printable
 
-Compression: TypeAlias = Annotated[
-    Literal["none", "gzip", "snappy", "lz4", "zstd"] | None,
-    Option("--compression", help="How to compress batches. Default: none"),
-]
+compression_option = option(
+    "--compression",
+    type=Choice(["none", "gzip", "snappy", "lz4", "zstd"]),
+    help="How to compress batches. Default: none",
+)
 
 # A client properties file may name those of the application that it was written for.
 RAW_PRODUCER: Final = {"key_serializer": None, "value_serializer": None}
@@ -36,8 +37,8 @@ def unescape(text: str) -> bytes:
 
 
 def at_most_one(given: dict[str, object]) -> None:
-    """Of flags and their values, where None and False mean that the flag is absent."""
-    flags = [flag for flag, value in given.items() if value is not None and value is not False]
+    """Of flags and their values, where None, () and False mean that the flag is absent."""
+    flags = [flag for flag, value in given.items() if value not in (None, ()) and value is not False]
     if len(flags) > 1:
         fail(f"{flags[0]} and {flags[1]} do not go together. Pass one of them.", WRONG_USAGE)
 

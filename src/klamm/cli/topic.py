@@ -1,21 +1,20 @@
 """`klamm topic`: lists, creates, describes, changes, trims and deletes topics."""
 
 import time
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
-from typer import Argument, Option
+from click import Group, IntRange, argument, option
 
 from klamm.cli.arguments import (
     INT16_MAX,
     INT32_MAX,
-    AsJson,
-    Bootstrap,
-    CommandConfig,
-    DryRun,
-    TopicName,
-    Yes,
-    new_app,
+    connection_options,
+    dry_run_option,
+    json_option,
+    yes_option,
 )
+from klamm.cli.completion import topic_names
 from klamm.cli.connecting import Target, find_partitions, find_topic
 from klamm.cli.output import (
     agreed,
@@ -34,20 +33,19 @@ from klamm.ops.wording import counted, size
 if TYPE_CHECKING:
     from klamm import Admin, TopicDescription
 
-Settings: TypeAlias = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="A Kafka topic setting. Repeatable.")
-]
+name_argument = argument("name", metavar="TOPIC", shell_complete=topic_names)
+settings_option = option(
+    "--set", "settings", metavar="KEY=VALUE", multiple=True, help="A Kafka topic setting. Repeatable."
+)
 
-app = new_app("List, create, describe, change, trim and delete topics.")
+app = Group("topic", help="List, create, describe, change, trim and delete topics.")
 
 
 @app.command("list")
-def list_topics(
-    internal: Annotated[bool, Option("--internal", help="Also list the brokers' own topics.")] = False,
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
-    as_json: AsJson = False,
-) -> None:
+@option("--internal", is_flag=True, help="Also list the brokers' own topics.")
+@connection_options
+@json_option
+def list_topics(internal: bool, bootstrap: str | None, command_config: str | None, as_json: bool) -> None:
     """List the topics.
 
     \b
@@ -66,21 +64,22 @@ def list_topics(
 
 
 @app.command()
+@argument("name", metavar="TOPIC")
+@option("--partitions", metavar="N", type=IntRange(1, INT32_MAX), help="Default: the broker's.")
+@option("--replication-factor", metavar="N", type=IntRange(1, INT16_MAX), help="Default: the broker's.")
+@settings_option
+@option("--if-not-exists", is_flag=True, help="Succeed if it exists, and leave it as it is.")
+@connection_options
+@json_option
 def create(
-    name: Annotated[str, Argument(metavar="TOPIC")],
-    partitions: Annotated[
-        int | None, Option(metavar="N", min=1, max=INT32_MAX, help="Default: the broker's.")
-    ] = None,
-    replication_factor: Annotated[
-        int | None, Option(metavar="N", min=1, max=INT16_MAX, help="Default: the broker's.")
-    ] = None,
-    settings: Settings = None,
-    if_not_exists: Annotated[
-        bool, Option("--if-not-exists", help="Succeed if it exists, and leave it as it is.")
-    ] = False,
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
-    as_json: AsJson = False,
+    name: str,
+    partitions: int | None,
+    replication_factor: int | None,
+    settings: tuple[str, ...],
+    if_not_exists: bool,
+    bootstrap: str | None,
+    command_config: str | None,
+    as_json: bool,
 ) -> None:
     """Create a topic, and wait until it can be used.
 
@@ -91,7 +90,7 @@ def create(
     """
     from klamm.errors import TopicAlreadyExists
 
-    config, is_new = _parse_settings(settings or [], []), True
+    config, is_new = _parse_settings(settings, ()), True
     with Target(bootstrap, command_config).admin() as admin:
         try:
             admin.create_topic(
@@ -113,14 +112,12 @@ def create(
 
 
 @app.command()
+@name_argument
+@option("--all-settings", is_flag=True, help="Also show the settings that the topic inherits.")
+@connection_options
+@json_option
 def describe(
-    name: TopicName,
-    all_settings: Annotated[
-        bool, Option("--all-settings", help="Also show the settings that the topic inherits.")
-    ] = False,
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
-    as_json: AsJson = False,
+    name: str, all_settings: bool, bootstrap: str | None, command_config: str | None, as_json: bool
 ) -> None:
     """Show a topic's leaders, replicas, offsets, sizes and settings.
 
@@ -170,20 +167,26 @@ def describe(
 
 
 @app.command()
+@name_argument
+@option(
+    "--partitions", metavar="N", type=IntRange(1, INT32_MAX), help="Grow to so many. Keys change partition."
+)
+@settings_option
+@option("--unset", metavar="KEY", multiple=True, help="Inherit this setting from the broker. Repeatable.")
+@yes_option
+@dry_run_option
+@connection_options
+@json_option
 def alter(
-    name: TopicName,
-    partitions: Annotated[
-        int | None, Option(metavar="N", min=1, max=INT32_MAX, help="Grow to so many. Keys change partition.")
-    ] = None,
-    settings: Settings = None,
-    unset: Annotated[
-        list[str] | None, Option(metavar="KEY", help="Inherit this setting from the broker. Repeatable.")
-    ] = None,
-    yes: Yes = False,
-    dry_run: DryRun = False,
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
-    as_json: AsJson = False,
+    name: str,
+    partitions: int | None,
+    settings: tuple[str, ...],
+    unset: tuple[str, ...],
+    yes: bool,
+    dry_run: bool,
+    bootstrap: str | None,
+    command_config: str | None,
+    as_json: bool,
 ) -> None:
     """Change a topic's settings, or add partitions.
 
@@ -197,7 +200,7 @@ def alter(
     """
     from klamm.ops.retention import would_delete
 
-    changes = _parse_settings(settings or [], unset or [])
+    changes = _parse_settings(settings, unset)
     if not changes and partitions is None:
         fail("Say what to change, with --set, --unset or --partitions.", WRONG_USAGE)
     with Target(bootstrap, command_config).admin() as admin:
@@ -225,17 +228,22 @@ def alter(
 
 
 @app.command()
+@name_argument
+@option("--before", metavar="POSITION", required=True, help=f"The first record to keep: {POSITION_HELP}")
+@option("--partition", metavar="P", type=int, multiple=True, help="Only this partition. Repeatable.")
+@yes_option
+@dry_run_option
+@connection_options
+@json_option
 def trim(
-    name: TopicName,
-    before: Annotated[str, Option(metavar="POSITION", help=f"The first record to keep: {POSITION_HELP}")],
-    partition: Annotated[
-        list[int] | None, Option(metavar="P", help="Only this partition. Repeatable.")
-    ] = None,
-    yes: Yes = False,
-    dry_run: DryRun = False,
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
-    as_json: AsJson = False,
+    name: str,
+    before: str,
+    partition: tuple[int, ...],
+    yes: bool,
+    dry_run: bool,
+    bootstrap: str | None,
+    command_config: str | None,
+    as_json: bool,
 ) -> None:
     """Delete a topic's records before a position.
 
@@ -281,13 +289,13 @@ def trim(
 
 
 @app.command()
+@name_argument
+@yes_option
+@dry_run_option
+@connection_options
+@json_option
 def delete(
-    name: TopicName,
-    yes: Yes = False,
-    dry_run: DryRun = False,
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
-    as_json: AsJson = False,
+    name: str, yes: bool, dry_run: bool, bootstrap: str | None, command_config: str | None, as_json: bool
 ) -> None:
     """Delete a topic with all its records.
 
@@ -320,7 +328,7 @@ def _outline(topic: "TopicDescription") -> dict[str, Any]:
     }
 
 
-def _parse_settings(pairs: list[str], unset: list[str]) -> dict[str, str | None]:
+def _parse_settings(pairs: Iterable[str], unset: Iterable[str]) -> dict[str, str | None]:
     settings: dict[str, str | None] = dict.fromkeys(unset)
     for pair in pairs:
         key, equals, value = (part.strip() for part in pair.partition("="))

@@ -1,11 +1,11 @@
 """`klamm transaction`: shows transactions, and aborts those that hold consumers up."""
 
 import time
-from typing import TYPE_CHECKING, Annotated, Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
-from typer import Argument, Option
+from click import Group, argument, option
 
-from klamm.cli.arguments import AsJson, Bootstrap, CommandConfig, DryRun, Yes, new_app
+from klamm.cli.arguments import connection_options, dry_run_option, json_option, yes_option
 from klamm.cli.completion import topic_names, transactional_ids
 from klamm.cli.connecting import CONNECT_SECONDS, Target, fail_missing, find_partitions, find_topic
 from klamm.cli.output import agreed, print_fields, print_json, print_records, report, warn_of
@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 ONGOING: Final = "Ongoing"
 _UNFINISHED: Final = (ONGOING, "PrepareCommit", "PrepareAbort", "PrepareEpochFence")
 
-app = new_app("Show transactions, and abort those that hold consumers up.")
+app = Group("transaction", help="Show transactions, and abort those that hold consumers up.")
 
 
 @app.command("list")
-def list_transactions(
-    bootstrap: Bootstrap = None, command_config: CommandConfig = None, as_json: AsJson = False
-) -> None:
+@connection_options
+@json_option
+def list_transactions(bootstrap: str | None, command_config: str | None, as_json: bool) -> None:
     """List the transactional ids, and the transactions that hang.
 
     \b
@@ -57,12 +57,10 @@ def list_transactions(
 
 
 @app.command()
-def describe(
-    transactional_id: Annotated[str, Argument(metavar="ID", autocompletion=transactional_ids)],
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
-    as_json: AsJson = False,
-) -> None:
+@argument("transactional_id", metavar="ID", shell_complete=transactional_ids)
+@connection_options
+@json_option
+def describe(transactional_id: str, bootstrap: str | None, command_config: str | None, as_json: bool) -> None:
     """Show a transactional id, and the partitions of its open transaction.
 
     \b
@@ -80,21 +78,24 @@ def describe(
 
 
 @app.command()
+@argument("transactional_id", metavar="[ID]", required=False, shell_complete=transactional_ids)
+@option("--topic", metavar="TOPIC", shell_complete=topic_names, help="Where a transaction hangs.")
+@option("--partition", metavar="P", type=int, help="Its partition.")
+@option("--start-offset", metavar="OFFSET", type=int, help="Its first offset.")
+@yes_option
+@dry_run_option
+@connection_options
+@json_option
 def abort(
-    transactional_id: Annotated[
-        str | None, Argument(metavar="[ID]", autocompletion=transactional_ids)
-    ] = None,
-    topic: Annotated[
-        str | None,
-        Option("--topic", metavar="TOPIC", autocompletion=topic_names, help="Where a transaction hangs."),
-    ] = None,
-    partition: Annotated[int | None, Option(metavar="P", help="Its partition.")] = None,
-    start_offset: Annotated[int | None, Option(metavar="OFFSET", help="Its first offset.")] = None,
-    yes: Yes = False,
-    dry_run: DryRun = False,
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
-    as_json: AsJson = False,
+    transactional_id: str | None,
+    topic: str | None,
+    partition: int | None,
+    start_offset: int | None,
+    yes: bool,
+    dry_run: bool,
+    bootstrap: str | None,
+    command_config: str | None,
+    as_json: bool,
 ) -> None:
     """Abort an id's open transaction and fence its producer, or abort one that hangs.
 

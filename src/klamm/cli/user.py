@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Iterable
-from typing import Annotated, Final, TypeAlias
+from typing import Final
 
-from typer import Argument, Context, Option
+from click import Group, IntRange, argument, get_current_context, option
 
-from klamm.cli.arguments import AsJson, Bootstrap, CommandConfig, Yes, new_app
+from klamm.cli.arguments import ANY_PATH, connection_options, json_option, yes_option
 from klamm.cli.connecting import Target, fail_missing
 from klamm.cli.output import confirm, print_json, print_table, say
 from klamm.cli.status import WRONG_USAGE, fail
@@ -15,18 +15,18 @@ from klamm.cli.text import printable
 MECHANISMS: Final = ("SCRAM-SHA-256", "SCRAM-SHA-512")
 MAX_PASSWORD_FILE_BYTES: Final = 4096
 
-UserName: TypeAlias = Annotated[str, Argument(metavar="USER")]
-Mechanism: TypeAlias = Annotated[
-    str | None, Option(metavar="NAME", help="Only SCRAM-SHA-256, or only SCRAM-SHA-512. Default: both")
-]
+user_argument = argument("user")
+mechanism_option = option(
+    "--mechanism", metavar="NAME", help="Only SCRAM-SHA-256, or only SCRAM-SHA-512. Default: both"
+)
 
-app = new_app("List, create and delete the users who log in by SCRAM.")
+app = Group("user", help="List, create and delete the users who log in by SCRAM.")
 
 
 @app.command("list")
-def list_users(
-    bootstrap: Bootstrap = None, command_config: CommandConfig = None, as_json: AsJson = False
-) -> None:
+@connection_options
+@json_option
+def list_users(bootstrap: str | None, command_config: str | None, as_json: bool) -> None:
     """List the SCRAM users. Those of PLAIN are in the brokers' settings.
 
     \b
@@ -42,19 +42,29 @@ def list_users(
         print_table(("user", "mechanism", "iterations"), rows)
 
 
-# Typer would quote a surplus argument in its error, and that is likely the password.
+# Click would quote a surplus argument in its error, and that is likely the password.
 @app.command("set", context_settings={"allow_extra_args": True})
+@user_argument
+@option("--password-file", metavar="FILE", type=ANY_PATH, help="A file whose one line is the password.")
+@mechanism_option
+@option(
+    "--iterations",
+    metavar="N",
+    type=IntRange(4096, 16_384),
+    default=4096,
+    show_default=True,
+    help="Rounds of hashing.",
+)
+@connection_options
+@json_option
 def set_password(
-    context: Context,
-    user: UserName,
-    password_file: Annotated[
-        str | None, Option(metavar="FILE", help="A file whose one line is the password.")
-    ] = None,
-    mechanism: Mechanism = None,
-    iterations: Annotated[int, Option(min=4096, max=16_384, metavar="N", help="Rounds of hashing.")] = 4096,
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
-    as_json: AsJson = False,
+    user: str,
+    password_file: str | None,
+    mechanism: str | None,
+    iterations: int,
+    bootstrap: str | None,
+    command_config: str | None,
+    as_json: bool,
 ) -> None:
     """Create a user, or change a password.
 
@@ -66,7 +76,7 @@ def set_password(
       klamm user set ann
       klamm user set ann --password-file ann.secret
     """
-    if context.args:
+    if get_current_context().args:
         fail("Give one user, and the password by prompt, standard input or --password-file.", WRONG_USAGE)
     mechanisms = _mechanisms(mechanism)
     target = Target(bootstrap, command_config)
@@ -79,13 +89,18 @@ def set_password(
 
 
 @app.command()
+@user_argument
+@mechanism_option
+@yes_option
+@connection_options
+@json_option
 def delete(
-    user: UserName,
-    mechanism: Mechanism = None,
-    yes: Yes = False,
-    bootstrap: Bootstrap = None,
-    command_config: CommandConfig = None,
-    as_json: AsJson = False,
+    user: str,
+    mechanism: str | None,
+    yes: bool,
+    bootstrap: str | None,
+    command_config: str | None,
+    as_json: bool,
 ) -> None:
     """Delete a user's passwords. The user's ACLs and quotas stay.
 

@@ -1,6 +1,6 @@
 """Turns what an operator means, such as "a consumer of this topic", into ACLs, and finds those that apply."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from ipaddress import ip_address
 from typing import Final, TypeAlias
@@ -28,15 +28,15 @@ _CONSUMER: Final[_Rights] = {"topic": ("read", "describe"), "group": ("read",)}
 
 
 def resources(
-    topics: list[str] | None, groups: list[str] | None, transactional_ids: list[str] | None, cluster: bool
+    topics: Sequence[str], groups: Sequence[str], transactional_ids: Sequence[str], cluster: bool
 ) -> list[Resource]:
-    named: dict[ResourceType, list[str] | None] = {
+    named: dict[ResourceType, Sequence[str]] = {
         "topic": topics,
         "group": groups,
         "transactional_id": transactional_ids,
-        "cluster": [_CLUSTER_NAME] if cluster else None,
+        "cluster": [_CLUSTER_NAME] if cluster else [],
     }
-    return [(kind, name) for kind, names in named.items() for name in names or ()]
+    return [(kind, name) for kind, names in named.items() for name in names]
 
 
 def principal_of(name: str) -> str:
@@ -59,7 +59,7 @@ class Selection:
 
     principal: str
     resources: list[Resource]
-    operations: list[str]
+    operations: Sequence[str]
     is_producer: bool
     is_consumer: bool
     is_prefixed: bool

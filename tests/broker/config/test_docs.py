@@ -3,15 +3,13 @@
 import re
 from pathlib import Path
 
-import typer
-
 from klamm.broker.config.broker import OWN_SETTINGS, TOPIC_DEFAULTS
 from klamm.broker.config.loading import HONOURED_KEYS
 from klamm.broker.config.settings import NO_EFFECT
 from klamm.broker.config.store_access import STORE_KEYS
 from klamm.broker.config.topic import TOPIC_SETTINGS
 from klamm.broker.config.values import to_text
-from klamm.cli.serve import app
+from klamm.cli.serve import serve
 
 PAGE = (Path(__file__).parents[3] / "docs" / "configuration.md").read_text()
 
@@ -33,7 +31,7 @@ def topic_row(setting):
 
 
 def test_every_flag_is_documented():
-    flags = {parameter.opts[0] for parameter in typer.main.get_command(app).params}
+    flags = {parameter.opts[0] for parameter in serve.params}
     assert set(table("Flags")) == flags
 
 
