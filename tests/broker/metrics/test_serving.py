@@ -12,10 +12,12 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import klamm
 from klamm.broker.metrics.http import MAX_CONNECTIONS, MAX_REQUEST_BYTES
+from klamm.errors import TopicAuthorizationFailed
 from klamm.protocol.messages import metadata
 from tests.support.cli import PROGRAM, run_klamm
 from tests.support.clusters import SupervisedCluster
 from tests.support.process import LOOPBACK, free_ports
+from tests.support.secured import STANDARD_AUTHORIZER
 from tests.support.server import KlammServer
 from tests.support.waiting import wait_until
 from tests.support.wire import Wire, batch_of
@@ -190,3 +192,13 @@ def test_the_listeners_of_the_container_example_each_send_clients_their_own_way(
             with Wire((LOOPBACK, port)) as wire:
                 (broker,) = wire.call(metadata.API, 12, metadata.MetadataRequest([], False)).brokers
             assert (broker.host, broker.port) == (host, port)
+
+
+def test_a_request_that_the_authorizer_refuses_is_counted(new_broker):
+    (port,) = free_ports(1)
+    broker = new_broker(
+        "--metrics", f"{LOOPBACK}:{port}", config={"authorizer.class.name": STANDARD_AUTHORIZER}
+    )
+    with Wire(broker.address) as wire:
+        assert wire.produce("t", batch_of(b"v")).error_code == TopicAuthorizationFailed.code
+    assert values(scrape(port), "klamm_request_errors_total", api="Produce") == [1]

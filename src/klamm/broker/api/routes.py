@@ -123,10 +123,10 @@ def _route(
 
 
 def guarded(routes: Routes, config: BrokerConfig) -> Routes:
-    """The routes with their rules in front of their handlers. Without an authorizer, the same routes."""
+    """The routes with their rules moved into their handlers. Without an authorizer, the same routes."""
     if not config.authorizer_class_name:
         return routes
-    return {key: route._replace(handle=_behind_rules(route)) for key, route in routes.items()}
+    return {key: route._replace(handle=_behind_rules(route), rules=()) for key, route in routes.items()}
 
 
 def _behind_rules(route: Route) -> Handler[Any, Any]:

@@ -10,7 +10,7 @@ from typing import Final
 from prometheus_client import PROCESS_COLLECTOR, generate_latest
 
 from klamm.broker.api.context import Services
-from klamm.broker.api.routes import ROUTES
+from klamm.broker.api.routes import ROUTES, guarded
 from klamm.broker.config.broker import BrokerConfig
 from klamm.broker.host import Host
 from klamm.broker.metrics.http import HttpServer, Page
@@ -38,7 +38,8 @@ class Monitor:
     def __init__(self, config: BrokerConfig, host: Host, address: Address) -> None:
         self._address = address
         self._requests = Requests()
-        self.routes = self._requests.around(ROUTES)
+        # Outside the rules, so that refusals are counted.
+        self.routes = self._requests.around(guarded(ROUTES, config))
         self._peers = Peers(Dialer(config, host.network), config.node_id)
         self._readiness = Readiness(config.node_id)
         self._loop_delays = Durations()
