@@ -6,7 +6,9 @@ from random import Random
 import pytest
 
 from klamm.errors import ProtocolError
+from klamm.net.channel import Channel
 from klamm.net.connection import MAX_UNSENT_BYTES, Connection
+from klamm.protocol.messages import sasl_authenticate, sasl_handshake
 
 
 class ChoppyStream:
@@ -115,3 +117,19 @@ def test_a_length_out_of_bounds_closes_the_connection_before_its_bytes_come(leng
         assert (echo.frames, [type(error) for error in echo.closes]) == (1, [ProtocolError])
 
     on_a_loop(test)
+
+
+def test_a_channel_takes_an_answer_while_its_further_requests_cannot_be_written():
+    async def scenario():
+        stream = ChoppyStream(Random(1), framed((1).to_bytes(4) + bytes(6)))
+        stream.is_full = True
+        channel = Channel(stream, "id")
+        first = channel.send(sasl_handshake.API, 1, sasl_handshake.SaslHandshakeRequest("PLAIN"))
+        channel.send(
+            sasl_authenticate.API, 1, sasl_authenticate.SaslAuthenticateRequest(bytes(MAX_UNSENT_BYTES))
+        )
+        while stream.step():
+            pass
+        assert first.result().error_code == 0
+
+    asyncio.run(scenario())

@@ -47,7 +47,7 @@ class Channel:
         # When to log in again, and how.
         self._session: tuple[float, Login] | None = None
         self._renewal: asyncio.Task[None] | None = None
-        self._connection = Connection(stream, MAX_RESPONSE_BYTES, self._on_frame, self._on_close)
+        self._connection = Connection(stream, MAX_RESPONSE_BYTES, self._on_frame, self._on_close, asks=True)
 
     @property
     def is_closed(self) -> bool:

@@ -1,7 +1,8 @@
 """Cuts a stream into length-prefixed frames, and writes frames to it.
 
 What a connection holds is bounded: one read or one frame coming in, and going out MAX_UNSENT_BYTES plus
-the responses that were already under way. A peer that does not read is not read from.
+the responses that were already under way. A peer that does not read is not read from. The end that asks
+reads regardless, or else each end could wait for the other.
 """
 
 import asyncio
@@ -41,6 +42,8 @@ class Connection:
         on_frame: Callable[[bytes, int, int], bool],
         on_close: Callable[[Exception | None], None],
         budget: Budget | None = None,
+        *,
+        asks: bool = False,
     ) -> None:
         self.is_closed = False
         self.max_frame_bytes = max_frame_bytes
@@ -53,6 +56,7 @@ class Connection:
         self._on_close = on_close
         self._loop = asyncio.get_running_loop()
         self._budget = budget
+        self._asks = asks
         self._share = 0
         self._has_advanced = False
 
@@ -187,7 +191,8 @@ class Connection:
                 self._flush()
             if self.is_closed:
                 return
-            if self._unsent_bytes >= MAX_UNSENT_BYTES or not self._on_frame(data, self._at + 4, end):
+            is_backed_up = self._unsent_bytes >= MAX_UNSENT_BYTES and not self._asks
+            if is_backed_up or not self._on_frame(data, self._at + 4, end):
                 self._set_reading(False)
                 return
             if self.is_closed:
