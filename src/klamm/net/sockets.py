@@ -55,9 +55,11 @@ class SocketStream:
             self._loop.add_writer(self._descriptor, callback)
 
     def close(self) -> None:
-        self.watch_readable(None)
-        self.watch_writable(None)
-        self._socket.close()
+        # After the first time, the descriptor may be another socket's.
+        if self._socket.fileno() >= 0:
+            self.watch_readable(None)
+            self.watch_writable(None)
+            self._socket.close()
 
 
 class _AcceptedStream(SocketStream):

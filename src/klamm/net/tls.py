@@ -7,7 +7,7 @@ import ssl
 import tempfile
 import textwrap
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Final, NoReturn
 
 from klamm.net.network import Stream
@@ -32,6 +32,7 @@ class TlsStream:
         self._on_readable: Callable[[], None] | None = None
         # Whether bytes may wait here that have left the socket, so that it would not wake us.
         self._has_more = True
+        self._wake_is_due = False
         self._failure: OSError | None = None
         self._encrypted = memoryview(b"")
         self._plain_count = 0
@@ -141,10 +142,13 @@ class TlsStream:
         self._wake_if_buffered()
 
     def _wake_if_buffered(self) -> None:
-        if self._has_more and self._on_readable is not None:
+        # One at a time, or a stream that never runs dry would gain a further turn with each of the loop's.
+        if self._has_more and self._on_readable is not None and not self._wake_is_due:
+            self._wake_is_due = True
             self._loop.call_soon(self._wake)
 
     def _wake(self) -> None:
+        self._wake_is_due = False
         if self._has_more and self._on_readable is not None:
             self._on_readable()
 
@@ -188,17 +192,13 @@ def load_identity(
     password: str | None = None,
 ) -> None:
     """Without a key of its own, the key is among the certificates. Raises ValueError, with no secret."""
-    # OpenSSL reads an identity only from files.
-    with tempfile.NamedTemporaryFile("w") as chain, tempfile.NamedTemporaryFile("w") as key:
-        for file, text in ((chain, certificate_pem), (key, key_pem)):
-            file.write(as_pem(text or ""))
-            file.flush()
+    with ExitStack() as files:
+        chain = certificate_file or _as_file(certificate_pem or "", files)
+        key = key_file or (_as_file(key_pem, files) if key_pem else None)
         where = " and ".join(map(repr, filter(None, (certificate_file, key_file)))) or "the PEM text"
         try:
             # With no password at all it would ask on the terminal.
-            context.load_cert_chain(
-                certificate_file or chain.name, key_file or (key.name if key_pem else None), password or ""
-            )
+            context.load_cert_chain(chain, key, password or "")
         except ssl.SSLError as error:
             if error.reason == "KEY_VALUES_MISMATCH":
                 raise ValueError(f"The key in {where} is not that of the first certificate.") from None
@@ -208,6 +208,20 @@ def load_identity(
             ) from None
         except OSError as error:
             raise ValueError(f"Cannot read {where}: {error.strerror}.") from None
+
+
+def _as_file(pem: str, files: ExitStack) -> str:
+    """OpenSSL reads an identity only from files."""
+    try:
+        file = files.enter_context(tempfile.NamedTemporaryFile("w"))  # noqa: SIM115
+        file.write(as_pem(pem))
+        file.flush()
+    except OSError as error:
+        raise ValueError(
+            f"PEM text is loaded through a temporary file, which cannot be written: {error.strerror}. "
+            "Set TMPDIR, or give the key and its certificates as a file."
+        ) from None
+    return file.name
 
 
 def load_trusted(context: ssl.SSLContext, *, file: str | None = None, pem: str | None = None) -> None:
@@ -241,7 +255,13 @@ def refuse_store(kind: str, path: str, *, has_key: bool = True) -> NoReturn:
         steps = (
             f"keytool -importkeystore -srckeystore {source} -destkeystore {pkcs12} -deststoretype PKCS12 && "
         )
+    export = f"openssl pkcs12 -in {pkcs12}"
+    if has_key:
+        # In two steps, as the key's own certificate must come first, and keytool may put a CA's there.
+        steps += f"{export} -nodes -clcerts -out {pem} && {export} -nokeys -cacerts >> {pem}"
+    else:
+        steps += f"{export} -nokeys -out {pem}"
     raise ValueError(
         f"Klamm reads only PEM, and {path!r} is declared as {kind}. Set its type to PEM, after converting it "
-        f"if need be: {steps}openssl pkcs12 -in {pkcs12} {'-nodes' if has_key else '-nokeys'} -out {pem}"
+        f"if need be: {steps}"
     )

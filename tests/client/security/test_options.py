@@ -81,7 +81,7 @@ def test_a_key_must_open_and_fit_its_certificate(certificates):
             {"ssl.truststore.password": SECRET, "ssl.truststore.location": "my ca.jks"},
             "keytool -importkeystore -srckeystore 'my ca.jks' .* -nokeys -out 'my ca.pem'",
         ),
-        ({"ssl.keystore.location": "ann.p12"}, ": openssl pkcs12 -in ann.p12 -nodes -out ann.pem"),
+        ({"ssl.keystore.location": "ann.p12"}, ": openssl pkcs12 -in ann.p12 -nodes -clcerts -out ann.pem"),
         ({"ssl.keystore.password": SECRET}, "a PEM store has no password"),
         ({"sasl.jaas.config": f'{PLAIN_MODULE} required password="{SECRET}'}, "must be one module"),
         ({"sasl.jaas.config": f'{PLAIN_MODULE} required password="{SECRET}";'}, "must have a username"),
