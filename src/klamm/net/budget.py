@@ -33,6 +33,14 @@ class Budget:
             return
         self._shares[holder] = count
         self.used_bytes += count
+        if count > self._max_bytes:
+            # Closing the others would not make room for it.
+            holder.close(
+                ProtocolError(
+                    f"Its requests and responses alone take {count:,} bytes, more than the "
+                    f"{self._max_bytes:,} of queued.max.request.bytes."
+                )
+            )
         while self.used_bytes > self._max_bytes:
             oldest, share = next(iter(self._shares.items()))
             oldest.close(

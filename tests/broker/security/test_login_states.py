@@ -96,6 +96,13 @@ def test_an_altered_message_fails(old, new):
     assert refusal(SCRAM, USER, "right", alter=lambda message: message.replace(old, new))
 
 
+def test_a_login_under_way_cannot_make_the_broker_keep_a_long_message():
+    login = new_login()
+    login.begin(SCRAM)
+    with pytest.raises(SaslAuthenticationFailed, match="longer than"):
+        login.step(b"n,,n=ann,r=" + b"a" * 10_000, 0)
+
+
 def test_a_user_deleted_between_the_two_messages_does_not_get_in():
     images = [IMAGE, apply(IMAGE, [ScramCredentialsSet(USER, {})])]
     with pytest.raises(SaslAuthenticationFailed):

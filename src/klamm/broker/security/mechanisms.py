@@ -18,6 +18,9 @@ from klamm.net.sasl import MIN_ITERATIONS, SCRAM_HASHES
 # Is sent each of the client's messages, and yields the answers but the last. It returns that, and the user.
 Verification: TypeAlias = Generator[bytes, bytes, tuple[bytes, str]]
 
+# A login keeps the first SCRAM message three times over until the second comes, for a peer that is unknown.
+MAX_GREETING_BYTES: Final = 4096
+
 _NAME: Final = rb"(?:[^\0=,]|=2C|=3D)+"
 _GREETING: Final = re.compile(
     rb"(?P<header>[ny],(?:a=(?P<acting_as>%s))?,)" % _NAME
@@ -64,7 +67,12 @@ def scram(
 ) -> Verification:
     """`decoy_key` makes up a salt for an unknown user, the same at every attempt."""
     algorithm = SCRAM_HASHES[mechanism]
-    greeting = _GREETING.fullmatch((yield b""))
+    first = yield b""
+    if len(first) > MAX_GREETING_BYTES:
+        raise LoginRefused(
+            f"Authentication failed: the first SCRAM message is longer than {MAX_GREETING_BYTES:,} bytes"
+        )
+    greeting = _GREETING.fullmatch(first)
     if greeting is None:
         raise LoginRefused("Authentication failed: the first SCRAM message is malformed")
     user = _text(greeting["name"].replace(b"=2C", b",").replace(b"=3D", b"="))
