@@ -52,6 +52,12 @@ def test_connections_leave_the_logs_their_share_of_open_files():
     assert admitted(Admission(replace(config, listeners=(inside,)), 1024), inside, "::1") == 512
 
 
+@pytest.mark.parametrize("unlimited", [-1, 2**63 - 1], ids=["linux", "macos"])
+def test_no_limit_on_open_files_is_no_limit_on_connections(unlimited):
+    config = load(Flags(), TWO_LISTENERS, {}, None)
+    assert admitted(Admission(config, unlimited), config.listeners[1], "::1") == 1000
+
+
 def test_one_connection_too_many_is_closed_at_once_and_the_log_is_not_flooded(new_broker):
     broker = new_broker(config={"max.connections.per.ip": 2})
     with Wire(broker.address) as first:

@@ -49,7 +49,7 @@ class Clients:
         self._handshakes = Tasks(lambda error: logger.error("A handshake failed by a bug.", exc_info=error))
         self._notices = Notices(logger)
         max_descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        self._admission = Admission(config, max_descriptors % INT64_MAX)
+        self._admission = Admission(config, max_descriptors)
         # A request of the largest size must fit, and its answer beside it.
         max_bytes = max(config.queued_max_request_bytes, 2 * config.socket_request_max_bytes)
         budget = Budget(INT64_MAX if config.queued_max_request_bytes <= 0 else max_bytes)

@@ -4,13 +4,14 @@ from collections import Counter
 
 from klamm.broker.config.broker import BrokerConfig
 from klamm.broker.config.listener import ListenerConfig
+from klamm.broker.config.values import INT64_MAX
 
 
 class Admission:
     def __init__(self, config: BrokerConfig, max_descriptors: int) -> None:
         self._config = config
-        # The logs must always be able to open their files.
-        self._max_sockets = max_descriptors // 2
+        # The logs must always be able to open their files. Linux says -1 for no limit.
+        self._max_sockets = (INT64_MAX if max_descriptors < 0 else max_descriptors) // 2
         self._per_host = {
             host.strip("[]"): int(count)
             for host, _, count in (each.rpartition(":") for each in config.max_connections_per_ip_overrides)
