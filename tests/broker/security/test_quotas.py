@@ -47,6 +47,14 @@ def test_the_most_specific_quota_applies_and_is_shared_by_what_it_leaves_out(ran
     assert meter.spend(500, now + 3600) == 0.5
 
 
+def test_consumers_that_share_a_quota_take_turns_of_well_under_a_clients_timeout():
+    meter = Meter(1000, 10, 0)
+    waits = [meter.spend(meter.fetch_bytes(0), 0) for _ in range(50)]
+    assert waits[:2] == [0, 0.25]
+    assert waits[-1] < 15
+    assert meter.fetch_bytes(3600) == 10_000
+
+
 def test_meters_are_bounded_and_a_busy_one_is_kept(monkeypatch):
     monkeypatch.setattr(module, "MAX_METERS", 3)
     quotas = quotas_for([("", DEFAULT_ENTITY)])
@@ -92,8 +100,13 @@ def test_a_throttled_consumer_gets_no_more_than_its_burst_at_once_and_everything
         while sum(counts) < 101:
             response = wire.call(fetch.API, 12, fetch_request(topic_name, sum(counts)))
             counts.append(len(records_in(response.responses[0].partitions[0].records)))
-        assert counts == [99, 2]
-        # More than the meter can have earned since, however slow the machine.
-        for _ in range(2):
-            wire.send(fetch.API, 12, fetch_request(topic_name, 0))
-        assert wire.receive().throttle_time_ms > 0 or wire.receive().throttle_time_ms > 0
+        assert counts[0] == 99
+        assert sum(counts) == 101
+
+
+def test_a_consumer_in_debt_is_told_so(broker, topic_name):
+    with Wire(broker.address) as free, Wire(broker.address, topic_name) as wire:
+        free.create_topic(topic_name)
+        free.produce(topic_name, batch_of(bytes(100_000)))
+        set_quota(free, topic_name, FETCH_RATE, 100.0)
+        assert 990_000 < wire.call(fetch.API, 12, fetch_request(topic_name, 0)).throttle_time_ms < 1_000_000

@@ -51,7 +51,7 @@ class Throttle:
         if meter is None:
             return None
         if is_fetch:
-            request.max_bytes = int(min(request.max_bytes, meter.burst_bytes))
+            request.max_bytes = min(request.max_bytes, meter.fetch_bytes(now))
         # Otherwise a new connection would be a way out of debt.
         if not self._has_been_metered:
             self._has_been_metered = True

@@ -14,6 +14,9 @@ PRODUCE_RATE: Final = "producer_byte_rate"
 FETCH_RATE: Final = "consumer_byte_rate"
 # Clients choose their ids, so there could be any number. The meter that was used longest ago goes.
 MAX_METERS: Final = 100_000
+# What a fetch may run into debt by. Consumers that share a meter wait for each other's debts, and librdkafka
+# gives up on a connection that has not been read for a minute.
+FETCH_CREDIT_SECONDS: Final = 0.25
 
 
 class Meter:
@@ -28,6 +31,11 @@ class Meter:
     @property
     def burst_bytes(self) -> float:
         return self.rate * self._burst_seconds
+
+    def fetch_bytes(self, now: float) -> int:
+        """The most for one fetch, which is given its first batch regardless."""
+        self.spend(0, now)
+        return int(max(self._balance, self.rate * FETCH_CREDIT_SECONDS, 1))
 
     def spend(self, count: int, now: float) -> float:
         """Returns the seconds until the meter is out of debt."""
