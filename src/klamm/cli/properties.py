@@ -26,8 +26,9 @@ class ClientProperties:
                 line += element.source.count("\n")
         except OSError as error:
             fail(f"Cannot read the config file {file!r}: {error.strerror}.", WRONG_USAGE)
-        except javaproperties.InvalidUEscapeError as error:
-            fail(f"{file}, line {line}: {error.escape} is no escape. Write a backslash twice.", WRONG_USAGE)
+        except javaproperties.InvalidUEscapeError:
+            # What follows it may be part of a password.
+            fail(f"{file}, line {line}: a \\u there is no escape. Write a backslash twice.", WRONG_USAGE)
 
     def meant_for(self, kind: Kind) -> dict[str, str]:
         """A key that no kind of client knows stays, so that the client refuses it."""

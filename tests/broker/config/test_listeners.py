@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from klamm.broker.config.loading import Flags, load
 from klamm.broker.security.contexts import Context
 from klamm.errors import InvalidConfig
 from tests.broker.config.test_loading import loaded, refusal
@@ -121,3 +122,11 @@ def test_a_key_may_be_text_in_the_file_and_no_line_of_it_is_quoted_if_backslashe
 def test_the_log_warns_of_a_listener_that_is_open_to_the_network(caplog, assignments, warning):
     loaded(*assignments)
     assert warning in caplog.text if warning else not caplog.text
+
+
+def test_a_bad_escape_in_a_password_is_found_by_its_line_and_not_quoted(tmp_path):
+    file = tmp_path / "server.properties"
+    file.write_text("# One\nnum.partitions=1\nssl.key.password=a\\uhunter2\n")
+    with pytest.raises(InvalidConfig, match="line 3") as caught:
+        load(Flags(), [], {}, str(file))
+    assert "hunt" not in str(caught.value)

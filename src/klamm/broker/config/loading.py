@@ -179,13 +179,22 @@ def _check_together(config: BrokerConfig) -> None:
 def _read_file(file: str) -> dict[str, str]:
     import javaproperties
 
+    values, line = {}, 1
     try:
         # Bytes that are not UTF-8 do no harm in a comment, and still name the same file in a path.
-        return javaproperties.loads(Path(file).read_text(encoding="utf-8-sig", errors="surrogateescape"))
+        text = Path(file).read_text(encoding="utf-8-sig", errors="surrogateescape")
+        for element in javaproperties.parse(text):
+            if isinstance(element, javaproperties.KeyValue):
+                values[element.key] = element.value
+            line += element.source.count("\n")
     except OSError as error:
         raise InvalidConfig(f"Cannot read the config file {file!r}: {error.strerror}.") from None
-    except javaproperties.InvalidUEscapeError as error:
-        raise InvalidConfig(f"In {file!r}: {error.escape!r} is no escape. Write a backslash twice.") from None
+    except javaproperties.InvalidUEscapeError:
+        # What follows it may be part of a password.
+        raise InvalidConfig(
+            f"In {file!r}, line {line}: a \\u there is no escape. Write a backslash twice."
+        ) from None
+    return values
 
 
 def _read_environment(environment: Mapping[str, str]) -> dict[str, str]:
