@@ -299,3 +299,15 @@ async def test_a_marker_that_has_its_checksum_but_cannot_be_read_is_damage_and_i
     with pytest.raises(CorruptMessage, match="marker at offset 1"):
         follower.replicate(malformed)
     assert follower.log.size == 0
+
+
+@scenario
+async def test_a_batch_whose_length_reaches_past_the_end_of_a_read_is_not_served_in_part():
+    rig = Rig(index_interval_bytes=0)
+    rig.fill(4)
+    await rig.stop()
+    rig.overwrite(FIRST_LOG, 8, (2 * BATCH_BYTES).to_bytes(4))
+    rig.start()
+    with pytest.raises(DamagedRecords):
+        read(rig.log, 0, until=2, wait=True)
+    assert values_of(rig.log, 1) == values(1, 2, 3)

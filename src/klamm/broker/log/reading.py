@@ -203,6 +203,9 @@ class Reader:
             end = min(end, locate(segment, until, wait)[0])
         if end <= position or (first_size > max_bytes and not at_least_one):
             return EMPTY
+        if first_size > end - position:
+            # Its length is damaged. Whoever got part of it would ask again for ever.
+            raise BadIndex
         size = min(end - position, max(max_bytes, first_size))
         is_old = offset < segment.recent_offsets[0]
 
