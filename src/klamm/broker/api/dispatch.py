@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from klamm.broker.api.api_versions import refuse_version
 from klamm.broker.api.context import Call, Services
-from klamm.broker.api.gate import Gate
+from klamm.broker.api.login_gate import LoginGate
 from klamm.broker.api.routes import Routes
 from klamm.broker.api.throttling import COSTLY_SECONDS, SlowLane, Throttle, fetched_bytes
 from klamm.broker.config.listener import ListenerConfig
@@ -91,10 +91,10 @@ class Dispatcher:
             shared.budget,
         )
         self._throttle = Throttle(shared.quotas, shared.slow_lane, self.connection.resume)
-        self._gate: Gate | None = None
+        self._gate: LoginGate | None = None
         if listener.sasl is not None:
             login = Login(listener.sasl, lambda: broker.metadata.image, shared.decoy_key)
-            self._gate = Gate(broker.config, listener.sasl, login, self.connection)
+            self._gate = LoginGate(broker.config, listener.sasl, login, self.connection)
 
     @property
     def is_waiting(self) -> bool:

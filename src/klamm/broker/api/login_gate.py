@@ -20,7 +20,7 @@ HANDSHAKE_KEY: Final = sasl_handshake.API.key
 AUTHENTICATE_KEY: Final = sasl_authenticate.API.key
 
 
-class Gate:
+class LoginGate:
     def __init__(self, config: BrokerConfig, sasl: Sasl, login: Login, connection: Connection) -> None:
         # After version 0 of the handshake, a mechanism's messages come bare, without a request around them.
         self.expects_bare_message = False
