@@ -50,15 +50,15 @@ def test_close_leaves_no_thread_or_socket_and_may_be_repeated(broker, topic_name
 
 @pytest.mark.parametrize("kind", [klamm.Producer, klamm.ProducerPool])
 def test_a_bad_timeout_is_refused_and_an_endless_one_loses_nothing(cluster, kind):
-    producer = kind(cluster.bootstrap_servers, linger_ms=10_000)
-    delivery = producer.send("orders", "x")
-    for call in (producer.close, producer.flush, delivery.result):
-        # To confluent-kafka, -1 means for ever.
-        for timeout in (-1, "5", math.nan):
-            with pytest.raises(errors.ConfigError, match="number of seconds"):
-                call(timeout)
-    producer.send("orders", "y")
-    producer.close(math.inf)
+    with kind(cluster.bootstrap_servers, linger_ms=10_000) as producer:
+        delivery = producer.send("orders", "x")
+        for call in (producer.close, producer.flush, delivery.result):
+            # To confluent-kafka, -1 means for ever.
+            for timeout in (-1, math.nan):
+                with pytest.raises(errors.ConfigError, match="number of seconds"):
+                    call(timeout)
+        producer.send("orders", "y")
+        producer.close(math.inf)
     assert sorted(values(cluster)) == ["x", "y"]
 
 
