@@ -311,3 +311,14 @@ async def test_a_batch_whose_length_reaches_past_the_end_of_a_read_is_not_served
     with pytest.raises(DamagedRecords):
         read(rig.log, 0, until=2, wait=True)
     assert values_of(rig.log, 1) == values(1, 2, 3)
+
+
+@scenario
+async def test_a_log_is_truncated_before_a_batch_whose_offset_has_fallen():
+    rig = Rig(index_interval_bytes=0)
+    rig.fill(5)
+    await rig.stop()
+    rig.overwrite(FIRST_LOG, 3 * BATCH_BYTES, (2).to_bytes(8))
+    rig.start()
+    rig.log.truncate_to(3)
+    assert values_of(rig.log) == values(0, 1, 2)

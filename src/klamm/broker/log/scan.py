@@ -50,6 +50,14 @@ class Scanner:
             self.next_offset = header.base_offset + header.last_offset_delta + 1
         return header
 
+    def next_if_ending_at(self, last_offset: int) -> BatchHeader | None:
+        """As `next`, where an index vouches for the offset, so that the batch after it need not."""
+        header = self._header(self.position)
+        if header is None or header.last_offset != last_offset:
+            return None
+        self.next_offset = max(self.next_offset, header.base_offset)
+        return self.next()
+
     def bytes_of(self, header: BatchHeader) -> tuple[bytes, int]:
         """Bytes that hold the batch that `next` has just stepped over, and where."""
         at = self._load(self.position - header.size, header.size)

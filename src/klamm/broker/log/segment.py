@@ -129,7 +129,8 @@ class Segment:
         if entry is None:
             self._go_back(0, self.base_offset)
         else:
-            header = Scanner(self.handle.open(), entry[1], size, self.base_offset, end_offset).next()
+            scanner = Scanner(self.handle.open(), entry[1], size, self.base_offset, end_offset)
+            header = scanner.next_if_ending_at(self.base_offset + entry[0])
             if header is None:
                 raise BadIndex
             self._go_back(self.offsets.count_values_below(entry[1] + 1, True), header.base_offset)
