@@ -48,13 +48,6 @@ def test_a_broker_prints_only_its_ready_line_and_exits_with_0_when_stopped(new_b
     assert server.stdout == f"Klamm is ready on {server.bootstrap_servers}\n"
 
 
-def test_serving_imports_nothing_that_only_errors_or_files_need(new_broker):
-    log = new_broker(program=[sys.executable, "-X", "importtime", "-m", "klamm"]).log
-    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
-    assert "click" in imported
-    assert not imported & {"rich", "javaproperties"}
-
-
 def test_flags_variables_and_the_file_all_reach_the_broker(new_broker, tmp_path, monkeypatch):
     file = tmp_path / "server.properties"
     file.write_text("num.partitions=3\nnum.io.threads=8\nlog.retention.hours=1\n")

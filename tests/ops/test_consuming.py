@@ -1,6 +1,7 @@
 """Reading while the topic and the group change, which needs a hand between two polls."""
 
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 
@@ -75,6 +76,27 @@ def test_a_topic_that_is_deleted_ends_the_reading_with_an_error(topic_name, open
     monkeypatch.setattr(admin, "list_offsets", then_delete)
     with pytest.raises(KlammError, match=topic_name):
         values(reading.until_end(None, "read_committed"))
+
+
+def test_a_broker_that_goes_away_ends_the_reading_with_an_error(new_broker, monkeypatch):
+    monkeypatch.setattr(consuming, "LOOK_SECONDS", 0.05)
+    server = new_broker()
+    create_topic(server, "orders")
+    produce(server, "orders", [Record(b"a")])
+    with klamm.Admin(server.bootstrap_servers) as admin, klamm.Consumer(server.bootstrap_servers) as consumer:
+        reading = consuming.Reading(admin, consumer, "orders", {klamm.TopicPartition("orders", 0): 0})
+        list_offsets = admin.list_offsets
+
+        def then_kill(*args, **options):
+            found = list_offsets(*args, **options)
+            server.kill()
+            monkeypatch.setattr(admin, "list_offsets", partial(list_offsets, timeout=0.2))
+            reading.alone(takes_new_partitions=False)
+            return found
+
+        monkeypatch.setattr(admin, "list_offsets", then_kill)
+        with pytest.raises(KlammError, match="stopped before the end of 'orders'"):
+            values(reading.until_end(None, "read_committed"))
 
 
 def test_a_partition_that_is_added_is_read_from_its_start(broker, topic_name, open_reading):

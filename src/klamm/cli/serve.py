@@ -1,5 +1,6 @@
 """`klamm serve`: runs a broker in this process, or several beneath it."""
 
+import gc
 import logging
 import os
 from typing import Final
@@ -57,6 +58,8 @@ def serve(
       klamm serve --brokers 3 --set num.partitions=6
       klamm serve --listen 0.0.0.0:9092 --advertise kafka-1:9092 --store etcd://etcd-1:2379/shop
     """
+    # Imports make much and drop little, so collections among them would only delay the start.
+    gc.disable()
     from klamm.broker.config.loading import Flags, load
     from klamm.errors import InvalidConfig
 
@@ -72,4 +75,6 @@ def serve(
     else:
         from klamm.broker.supervisor import serve as run
 
+    gc.freeze()
+    gc.enable()
     run(broker_config, lambda address: print(f"Klamm is ready on {address}", flush=True))

@@ -4,7 +4,6 @@ import asyncio
 import re
 import shlex
 import ssl
-import tempfile
 import textwrap
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -212,6 +211,8 @@ def load_identity(
 
 def _as_file(pem: str, files: ExitStack) -> str:
     """OpenSSL reads an identity only from files."""
+    import tempfile
+
     try:
         file = files.enter_context(tempfile.NamedTemporaryFile("w"))  # noqa: SIM115
         file.write(as_pem(pem))

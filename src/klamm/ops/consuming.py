@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Final
 
-from klamm.errors import TimedOut
+from klamm.errors import KlammError, PartialFailure, TimedOut
 
 if TYPE_CHECKING:
     from klamm import Admin, Consumer, Record, TopicPartition
@@ -72,32 +72,47 @@ class Reading:
         """
         ends = self._admin.list_offsets(self._starts, isolation_level=isolation_level)
         next_look = time.monotonic() + LOOK_SECONDS
-        while count != 0 and not self._has_reached(ends):
-            if records := self._keep_below(ends, self._poll(count, POLL_TO_END_SECONDS)):
+        self._pause_finished(ends)
+        while count != 0 and not self._is_all_paused():
+            records = self._poll(count, POLL_TO_END_SECONDS)
+            if self._pause_finished(ends):
+                records = self._keep_below(ends, records)
+            if records:
                 yield records
                 count = count and count - len(records)
                 next_look = time.monotonic() + LOOK_SECONDS
             elif time.monotonic() >= next_look:
-                # This raises if the topic or the cluster is gone, and notices a log that has become shorter.
-                present = self._admin.list_offsets(ends, isolation_level=isolation_level)
-                ends = {partition: min(end, present[partition]) for partition, end in ends.items()}
+                ends = self._look_again(ends, isolation_level)
                 if not self._consumer.assignment() and self._others_have_reached(ends):
                     return
                 next_look = time.monotonic() + LOOK_SECONDS
 
+    def _look_again(
+        self, ends: "Mapping[TopicPartition, int]", isolation_level: "IsolationLevel"
+    ) -> "dict[TopicPartition, int]":
+        """Raises if the topic or the cluster is gone, and notices a log that has become shorter."""
+        try:
+            present = self._admin.list_offsets(ends, isolation_level=isolation_level)
+        except PartialFailure as failure:
+            cause = next(iter(failure.errors.values()))
+            raise KlammError(f"Reading stopped before the end of {self._topic!r}. {cause}") from None
+        return {partition: min(end, present[partition]) for partition, end in ends.items()}
+
     def _poll(self, count: int | None, seconds: float) -> "list[Record[Any, Any]]":
         return self._consumer.poll(timeout=seconds, max_records=min(count or POLL_RECORDS, POLL_RECORDS))
 
-    def _has_reached(self, ends: "Mapping[TopicPartition, int]") -> bool:
-        """A member without partitions has not: it may be about to get some."""
+    def _pause_finished(self, ends: "Mapping[TopicPartition, int]") -> bool:
+        """Returns whether any partition has newly reached its end."""
         consumer = self._consumer
-        assigned, paused = consumer.assignment(), set(consumer.paused())
-        done = [
-            each for each in assigned if each not in paused and consumer.position(each) >= ends.get(each, 0)
-        ]
-        if done:
-            consumer.pause(done)
-        return 0 < len(assigned) == len(paused) + len(done)
+        unpaused = set(consumer.assignment()).difference(consumer.paused())
+        finished = [each for each in unpaused if consumer.position(each) >= ends.get(each, 0)]
+        if finished:
+            consumer.pause(finished)
+        return bool(finished)
+
+    def _is_all_paused(self) -> bool:
+        """Not so for a member without partitions: it may be about to get some."""
+        return 0 < len(self._consumer.assignment()) == len(self._consumer.paused())
 
     def _others_have_reached(self, ends: "Mapping[TopicPartition, int]") -> bool:
         return all(
@@ -109,9 +124,6 @@ class Reading:
         self, ends: "Mapping[TopicPartition, int]", records: "list[Record[Any, Any]]"
     ) -> "list[Record[Any, Any]]":
         """Give back the records that were written since the start, so that they are not committed."""
-        consumer = self._consumer
-        if not records or all(consumer.position(each) <= ends.get(each, 0) for each in self._unpaused()):
-            return records
         kept = []
         first_beyond: dict[TopicPartition, int] = {}
         for record in records:
@@ -120,8 +132,5 @@ class Reading:
             else:
                 first_beyond.setdefault(record.topic_partition, record.offset)
         for partition, offset in first_beyond.items():
-            consumer.seek(partition, offset)
+            self._consumer.seek(partition, offset)
         return kept
-
-    def _unpaused(self) -> "set[TopicPartition]":
-        return set(self._consumer.assignment()) - set(self._consumer.paused())
