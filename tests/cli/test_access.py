@@ -44,8 +44,12 @@ def check_can_log_in(secured, user):
 def test_a_new_user_gets_rights_uses_them_and_is_removed(secured, as_admin, topic_name, tmp_path):
     name = topic_name
     typed = f"\ufeff{PASSWORD}\r\n\r\n".encode()
-    assert klamm_json("user", "set", name, *as_admin, stdin=typed) == {"name": name, "mechanisms": BOTH}
-    assert {"name": name, "iterations": dict.fromkeys(BOTH, 4096)} in klamm_json("user", "list", *as_admin)
+    assert klamm_json("user", "set", name, *as_admin, stdin=typed) == {
+        "user": name,
+        "mechanisms": BOTH,
+        "applied": True,
+    }
+    assert {"user": name, "iterations": dict.fromkeys(BOTH, 4096)} in klamm_json("user", "list", *as_admin)
 
     # As kcat takes it.
     file = tmp_path / "user.properties"
@@ -61,6 +65,7 @@ def test_a_new_user_gets_rights_uses_them_and_is_removed(secured, as_admin, topi
 
     assert b"--yes" in run_klamm("user", "delete", name, *as_admin, status=2).stderr
     check_can_log_in(secured, name)
+    assert not klamm_json("user", "delete", name, "--dry-run", "--yes", *as_admin)["applied"]
     run_klamm("user", "delete", name, "--yes", *as_admin)
     assert b"Check the user name and password" in run_klamm("user", "list", *as_user, status=1).stderr
 
@@ -125,6 +130,7 @@ def test_removing_a_principals_rules_shows_them_first_and_spares_denials(as_admi
 def test_quotas_are_set_listed_and_deleted(as_admin, topic_name):
     whose = "--user", "<default>", "--client-id", topic_name
     run_klamm("quota", "set", *whose, "producer_byte_rate=10e6", "consumer_byte_rate=2048", *as_admin)
+    run_klamm("quota", "delete", *whose, "--dry-run", "--yes", *as_admin)
     assert klamm_json("quota", "delete", *whose, "consumer_byte_rate", "--yes", *as_admin) == [
         {"user": "<default>", "client_id": topic_name, "ip": None, "limits": {"consumer_byte_rate": 2048}}
     ]

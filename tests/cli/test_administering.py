@@ -253,3 +253,14 @@ def test_an_id_with_nothing_open_is_not_fenced(server, run, topic):
         assert b"no transaction to abort" in run("transaction", "abort", topic, "--yes", status=1).stderr
         with producer.transaction():
             producer.send(topic, b"v")
+
+
+def test_an_empty_address_is_refused_and_no_other_cluster_is_asked(broker, tmp_path):
+    file = tmp_path / "client.properties"
+    file.write_text(f"bootstrap.servers={broker.bootstrap_servers}\n")
+    run_klamm("topic", "list", "-b", "", "--command-config", file, servers=broker.bootstrap_servers, status=2)
+
+
+@pytest.mark.parametrize("line", ["group describe g --sample 1 --no-sample", "bench --seconds nan"])
+def test_options_that_make_no_sense_are_wrong_usage(broker, line):
+    assert b" --s" in run_klamm(*line.split(), servers=broker.bootstrap_servers, status=2).stderr

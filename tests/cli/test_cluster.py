@@ -88,6 +88,7 @@ def test_an_interrupted_drain_is_finished_by_another_and_the_broker_removed(clus
 
     assert b"is running" in run("remove", 3, "--yes", status=1).stderr
     cluster.kill(3)
+    assert ask("remove", 3, "--dry-run", "--yes") == {"node_id": 3, "applied": False}
     run("remove", 3, "--yes")
     wait_until(lambda: [broker.node_id for broker in admin.describe_cluster().brokers] == [1, 2])
     assert len(cluster.records("orders")) == RECORDS
@@ -119,6 +120,7 @@ def test_elect_returns_a_partition_to_its_preferred_leader_and_asks_before_an_un
     assert b"PREFERRED_LEADER_NOT_AVAILABLE" in run("elect", status=1).stderr
     cluster.restart(1)
     assert ask("elect", "--topic", "orders") == {
+        "applied": True,
         "elected": [{"topic": "orders", "partition": 0}],
         "failed": [],
     }
@@ -128,7 +130,8 @@ def test_elect_returns_a_partition_to_its_preferred_leader_and_asks_before_an_un
     cluster.restart(2)
     assert b"will be lost" in run("elect", "--unclean", status=2).stderr
     assert leaders(admin, "orders") == [None]
-    run("elect", "--unclean", "--topic", "orders:0", "--yes")
+    run("elect", "--unclean", "--dry-run", "--yes")
+    assert len(ask("elect", "--unclean", "--topic", "orders:0,0", "--yes")["elected"]) == 1
     wait_until(lambda: leaders(admin, "orders") == [2])
 
 

@@ -56,5 +56,12 @@ def test_a_client_command_can_be_pointed_at_any_cluster(path):
     assert re.search(r"-b, --bootstrap-server.*--command-config", help_of(path), re.DOTALL)
 
 
+@pytest.mark.parametrize("path", LEAVES, ids=" ".join)
+def test_a_command_that_asks_has_a_dry_run_and_each_but_serve_has_json(path):
+    flags = {flag for parameter in LEAVES[path].params for flag in parameter.opts}
+    assert "--dry-run" in flags or "--yes" not in flags
+    assert "--json" in flags or path == ("serve",)
+
+
 def test_a_misspelt_command_gets_the_nearest():
     assert b"Did you mean 'topic'?" in run_klamm("topics", "list", status=2).stderr

@@ -74,8 +74,10 @@ def test_a_move_under_way_keeps_its_throttle_and_other_plans_out_until_it_is_can
     assert "0:2" in throttles(admin)["follower.replication.throttled.replicas"]
 
     run("cancel", status=2)
+    assert b"Nothing was changed" in run("cancel", "--dry-run", "--yes").stdout
     assert json.loads(run("cancel", "--yes", "--json").stdout) == {
-        "cancelled": [{"topic": "orders", "partition": 0}]
+        "cancelled": [{"topic": "orders", "partition": 0}],
+        "applied": True,
     }
     wait_until(lambda: replicas_of(admin, "orders") == [[1], [3]])
     wait_until_unthrottled(admin)

@@ -8,7 +8,6 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.kafka import run_tool
 from tests.support.process import LOOPBACK, free_ports
 from tests.support.programs import run
 from tests.support.server import KlammServer
@@ -100,10 +99,9 @@ def test_a_lone_broker_grows_into_a_cluster_that_outlives_it(url, tmp_path):
         assert read_topic(first, "orders") == records
         assert committed_offsets(first, "billing", "orders") == {0: 120}
 
-        execute, verify = advised(copied.stdout, "kafka-reassign-partitions.sh")
-        run_tool(REASSIGN, *execute[1:])
+        (execute,) = advised(copied.stdout, "klamm reassign")
+        assert klamm(*execute[1:], "--yes").stdout.endswith("Done.\n")
         wait_until(lambda: isr_sizes(first) == {"orders": {3}, "__consumer_offsets": {3}}, "three replicas")
-        assert run_tool(REASSIGN, *verify[1:]).stdout.count("is completed") == 5
         first.stop()
         first.kill()
 

@@ -1,6 +1,7 @@
 """The options and arguments that most commands take."""
 
 import math
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Final, TypeVar
@@ -9,6 +10,7 @@ import click
 from click import BadParameter, argument, option
 
 from klamm.cli.completion import group_names, topic_names
+from klamm.cli.status import WRONG_USAGE, fail
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., None])
 
@@ -42,6 +44,20 @@ def parse_seconds(text: str | float) -> float:
         if 0 < (seconds := float(text)) < math.inf:
             return seconds
     raise BadParameter(f"{text!r} is not a number of seconds above 0.")
+
+
+def parse_partitions(text: str) -> tuple[str, list[int] | None]:
+    """TOPIC[:P,...]"""
+    if not (match := re.fullmatch("([^:]+)(?::([0-9]{1,10}(?:,[0-9]{1,10})*))?", text)):
+        fail(f"--topic takes a name, or one with partitions as in orders:0,1, and not {text!r}.", WRONG_USAGE)
+    return match[1], [int(index) for index in match[2].split(",")] if match[2] else None
+
+
+def at_most_one(given: dict[str, object]) -> None:
+    """Of flags and their values, where None, () and False mean that the flag is absent."""
+    flags = [flag for flag, value in given.items() if value not in (None, ()) and value is not False]
+    if len(flags) > 1:
+        fail(f"{flags[0]} and {flags[1]} do not go together. Pass one of them.", WRONG_USAGE)
 
 
 def connection_options(function: FunctionT) -> FunctionT:

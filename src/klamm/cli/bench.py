@@ -1,5 +1,6 @@
 """`klamm bench`: throughput and latency of any cluster, on a topic of its own."""
 
+import math
 from dataclasses import asdict, astuple
 from typing import TYPE_CHECKING, Any, Final
 
@@ -16,7 +17,7 @@ from klamm.cli.streams import (
     tune_for_bulk,
     unwind_on_termination,
 )
-from klamm.cli.text import counted
+from klamm.ops.wording import counted
 
 if TYPE_CHECKING:
     from klamm import Admin, Consumer, TopicPartition
@@ -99,6 +100,8 @@ def bench(
     from klamm.ops import bench as measuring
     from klamm.protocol.codec import COMPILED
 
+    if math.isnan(seconds):
+        fail("--seconds takes a number.", WRONG_USAGE)
     most = max_mib * MIB // record_size
     if not most:
         fail(f"No record of {record_size:,} bytes fits in --max-mib {max_mib}. Raise that.", WRONG_USAGE)
@@ -138,7 +141,7 @@ def bench(
                 latencies = measuring.measure_latency(producer, consumer, topic, values, rate, timed, show)
         options = producer._settings.options
     setup = {
-        "record_size": record_size,
+        "record_size_bytes": record_size,
         "partitions": partitions,
         "replication_factor": len(described[0].replicas),
         "acks": "all" if options["acks"] == -1 else str(options["acks"]),
@@ -171,7 +174,7 @@ def _print(
     setup: dict[str, Any], produced: "Throughput", consumed: "Throughput", latencies: "Latencies"
 ) -> None:
     say(
-        f"Records of {setup['record_size']:,} bytes, {counted(setup['partitions'], 'partition')} of "
+        f"Records of {setup['record_size_bytes']:,} bytes, {counted(setup['partitions'], 'partition')} of "
         f"{counted(setup['replication_factor'], 'replica')}, acks={setup['acks']}, "
         f"compression {setup['compression']}."
     )

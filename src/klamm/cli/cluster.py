@@ -1,17 +1,15 @@
 """`klamm cluster`: the brokers, and how replicas and leaders are spread over them."""
 
-import sys
-from contextlib import redirect_stdout
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from click import Group, IntRange, argument, option
 
-from klamm.cli.arguments import connection_options, dry_run_option, json_option, yes_option
+from klamm.cli.arguments import connection_options, dry_run_option, json_option, parse_partitions, yes_option
 from klamm.cli.completion import topic_names
-from klamm.cli.connecting import Target, fail_missing
+from klamm.cli.connecting import Target, fail_missing, find_partitions, find_topic
 from klamm.cli.move_arguments import no_wait_option, throttle_option
-from klamm.cli.output import confirm, note, print_fields, print_json, print_table, say
+from klamm.cli.output import agreed, confirm, note, print_fields, print_json, print_table, report, say
 from klamm.cli.status import fail
 
 if TYPE_CHECKING:
@@ -124,19 +122,21 @@ def balance(
 @option(
     "--topic",
     "topics",
-    metavar="TOPIC[:PARTITION]",
+    metavar="TOPIC[:P,...]",
     multiple=True,
     shell_complete=topic_names,
-    help="Only this topic or partition. Repeatable.",
+    help="Only this topic, or partitions of it. Repeatable.",
 )
 @option("--unclean", is_flag=True, help="Give partitions without a leader to any replica. Can lose records.")
 @yes_option
+@dry_run_option
 @connection_options
 @json_option
 def elect(
     topics: tuple[str, ...],
     unclean: bool,
     yes: bool,
+    dry_run: bool,
     bootstrap: str | None,
     command_config: str | None,
     as_json: bool,
@@ -152,21 +152,25 @@ def elect(
     from klamm.ops.moves import running
     from klamm.ops.moves.layout import read_layout
 
+    chosen = [parse_partitions(text) for text in topics]
     with Target(bootstrap, command_config).admin() as admin:
+        named = {p for name, indexes in chosen for p in find_partitions(find_topic(admin, name), indexes)}
         layout = read_layout(admin)
-        named = {p for text in topics for p in _partitions(layout, text)} if topics else layout.partitions
-        partitions = running.needing_election(layout, sorted(named), unclean=unclean)
-        if unclean and partitions:
-            with redirect_stdout(sys.stderr if as_json else sys.stdout):
-                rows = ((*p, layout.partitions[p].replicas) for p in partitions)
-                print_table(("topic", "partition", "replicas"), rows)
-            confirm("Records that only the brokers which are down have will be lost. Elect anyway?", yes)
-        elected, errors = running.elect(admin, layout, partitions, unclean=unclean)
-    if as_json:
-        failed = [p._asdict() | {"error": str(error)} for p, error in errors.items()]
-        print_json({"elected": [p._asdict() for p in elected], "failed": failed})
-    else:
-        say(f"Partitions with a new leader: {len(elected)}")
+        partitions = running.needing_election(layout, sorted(named or layout.partitions), unclean=unclean)
+        rows = [(*p, layout.partitions[p].replicas) for p in partitions]
+        is_applied = agreed(
+            lambda: print_table(("topic", "partition", "replicas"), rows) if rows else None,
+            "Records that only the brokers which are down have will be lost. Elect anyway?",
+            yes=yes or not (unclean and partitions),
+            dry_run=dry_run,
+            as_json=as_json,
+        )
+        elected, errors = (
+            running.elect(admin, layout, partitions, unclean=unclean) if is_applied else (partitions, {})
+        )
+    failed = [p._asdict() | {"error": str(error)} for p, error in errors.items()]
+    result = {"elected": [p._asdict() for p in elected], "failed": failed}
+    report(as_json, result, f"Partitions with a new leader: {len(elected)}", is_applied)
     if errors:
         fail(PartialFailure({}, errors))
 
@@ -236,7 +240,8 @@ def drain(
 @app.command()
 @node_argument
 @connection_options
-def undrain(node: int, bootstrap: str | None, command_config: str | None) -> None:
+@json_option
+def undrain(node: int, bootstrap: str | None, command_config: str | None, as_json: bool) -> None:
     """Let a drained broker take replicas again.
 
     \b
@@ -252,14 +257,21 @@ def undrain(node: int, bootstrap: str | None, command_config: str | None) -> Non
         if node not in layout.up:
             fail(f"Broker {node} is down, and only it can change its settings. Start it first.")
         uncordon(admin, node)
-    say(f"Broker {node} takes new replicas again. `klamm cluster balance` gives it its share of the others.")
+    done = (
+        f"Broker {node} takes new replicas again. `klamm cluster balance` gives it its share of the others."
+    )
+    report(as_json, {"node_id": node}, done)
 
 
 @app.command()
 @node_argument
 @yes_option
+@dry_run_option
 @connection_options
-def remove(node: int, yes: bool, bootstrap: str | None, command_config: str | None) -> None:
+@json_option
+def remove(
+    node: int, yes: bool, dry_run: bool, bootstrap: str | None, command_config: str | None, as_json: bool
+) -> None:
     """Make the cluster forget a broker that is drained and stopped.
 
     \b
@@ -274,9 +286,10 @@ def remove(node: int, yes: bool, bootstrap: str | None, command_config: str | No
             fail(f"Broker {node} still holds {_some(held)}. Run `klamm cluster drain {node}` first.")
         if node in layout.up:
             fail(f"Broker {node} is running. Stop it first.")
-        confirm(f"Remove broker {node} from the cluster?", yes)
-        admin.unregister_broker(node)
-    say(f"Broker {node} is removed.")
+        if not dry_run:
+            confirm(f"Remove broker {node} from the cluster?", yes)
+            admin.unregister_broker(node)
+    report(as_json, {"node_id": node}, f"Broker {node} is removed.", not dry_run)
 
 
 def _check_known(layout: "Layout", node: int) -> None:
@@ -287,13 +300,6 @@ def _check_known(layout: "Layout", node: int) -> None:
 def _check_topic(layout: "Layout", topic: str) -> None:
     if topic not in layout.topics:
         fail_missing("topic", topic, lambda: layout.topics)
-
-
-def _partitions(layout: "Layout", text: str) -> list["TopicPartition"]:
-    topic, colon, index = text.partition(":")
-    _check_topic(layout, topic)
-    found = [p for p in layout.partitions if p.topic == topic and (not colon or str(p.partition) == index)]
-    return found or fail(f"Topic {topic!r} has no partition {index!r}.")
 
 
 def _some(partitions: list["TopicPartition"]) -> str:

@@ -34,8 +34,8 @@ class Target:
             from klamm.cli import properties
 
             self._file = properties.ClientProperties(command_config)
-        if bootstrap:
-            # Here, so that the file is not blamed for it.
+        if bootstrap is not None:
+            # Here, so that the file is not blamed for it, and `-b "$UNSET"` does not reach another cluster.
             parse_servers(bootstrap)
         in_file = self._file and self._file.values.get("bootstrap.servers")
         self.servers = bootstrap or in_file or DEFAULT_SERVERS

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Final, Literal, TypeAlias
 
 from click import IntRange, command, option
 
-from klamm.cli.arguments import connection_options, topic_argument
+from klamm.cli.arguments import at_most_one, connection_options, topic_argument
 from klamm.cli.completion import group_names
 from klamm.cli.connecting import Target, find_partitions, find_topic
 from klamm.cli.output import note
@@ -16,7 +16,6 @@ from klamm.cli.positions import POSITION_HELP, parse_position, resolve_position
 from klamm.cli.streams import (
     RAW_CONSUMER,
     as_text,
-    at_most_one,
     printable_json,
     prints_to_terminal,
     tune_for_bulk,

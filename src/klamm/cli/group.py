@@ -1,17 +1,18 @@
 """`klamm group`: shows how far consumer groups are, and moves or deletes them."""
 
 import math
-import re
 import time
 from typing import TYPE_CHECKING, Any, Final
 
 from click import Group, option
 
 from klamm.cli.arguments import (
+    at_most_one,
     connection_options,
     dry_run_option,
     group_argument,
     json_option,
+    parse_partitions,
     parse_seconds,
     yes_option,
 )
@@ -109,6 +110,7 @@ def describe(
     from klamm.ops.lag import measure_lag, with_ages
     from klamm.ops.pace import watch
 
+    at_most_one({"--sample": sample, "--no-sample": no_sample})
     target, gaps, shares = Target(bootstrap, command_config), Gaps(), []
     with target.admin() as admin:
         (lag,) = measure_lag(admin, [_find_group(admin, group_id)], gaps)
@@ -172,7 +174,7 @@ def reset(
     if bool(topic) == all_topics:
         fail("Give either --topic or --all-topics.", WRONG_USAGE)
     position = parse_position(to, round(time.time() * 1000))
-    chosen = [_parse_topic(text) for text in topic]
+    chosen = [parse_partitions(text) for text in topic]
     with Target(bootstrap, command_config).admin() as admin:
         committed = _committed_by_stopped(admin, group_id, must_exist=all_topics, may_run=dry_run)
         chosen = chosen or [(name, None) for name in sorted({each.topic for each in committed})]
@@ -257,12 +259,6 @@ def _committed_by_stopped(
             fail(refusal)
         note(refusal)
     return {each: at.offset for each, at in admin.list_group_offsets(group_id).items()}
-
-
-def _parse_topic(text: str) -> tuple[str, list[int] | None]:
-    if not (match := re.fullmatch("([^:]+)(?::([0-9]{1,10}(?:,[0-9]{1,10})*))?", text)):
-        fail(f"--topic takes a name, or one with partitions as in orders:0,1, and not {text!r}.", WRONG_USAGE)
-    return match[1], [int(index) for index in match[2].split(",")] if match[2] else None
 
 
 def _outline(lag: "GroupLag") -> dict[str, Any]:

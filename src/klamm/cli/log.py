@@ -12,7 +12,7 @@ from klamm.cli.arguments import json_option
 from klamm.cli.output import note, print_json, progress, say
 from klamm.cli.status import FAILURE, WRONG_USAGE, fail
 from klamm.cli.streams import printable_json, prints_to_terminal
-from klamm.cli.text import counted
+from klamm.ops.wording import counted
 
 if TYPE_CHECKING:
     from klamm.ops.dumping import Item
@@ -147,7 +147,7 @@ def verify(path: Path, as_json: bool) -> None:
             say(f"{kind}: {file}{'' if position is None else f', byte {position}'}: {message}")
         say(
             f"{counted(len(directories), 'partition')}, {counted(counts.segments, 'segment')}, "
-            f"{counted(counts.records, 'record')}, {counted(counts.bytes, 'byte')}: "
+            f"{counted(counts.records, 'record')}, {counted(counts.size_bytes, 'byte')}: "
             f"{counted(faults, 'fault') if faults else 'no faults'}."
         )
         sys.stdout.flush()

@@ -3,10 +3,9 @@
 import sys
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import redirect_stdout
 from dataclasses import dataclass
 
-from klamm.cli.output import confirm, note, print_json, print_table, progress, say
+from klamm.cli.output import DRY_RUN, agreed, note, print_json, print_table, progress, say
 from klamm.client.admin.admin import Admin
 from klamm.client.types import TopicPartition
 from klamm.ops import wording
@@ -41,14 +40,11 @@ class Run:
     def agree(self) -> bool:
         """Show the plan and ask. False for a dry run."""
         options = self._options
-        if self.moves and not options.as_json:
-            self._show()
-        elif self.moves and not (options.yes or options.dry_run):
-            with redirect_stdout(sys.stderr):
-                self._show()
-        if self.moves and not options.dry_run:
-            confirm("Go ahead?", options.yes)
-        return not options.dry_run
+        if not self.moves:
+            return not options.dry_run
+        return agreed(
+            self._show, "Go ahead?", yes=options.yes, dry_run=options.dry_run, as_json=options.as_json
+        )
 
     def carry_out(self, elect: Collection[TopicPartition]) -> None:
         admin, moves, options = self._admin, self.moves, self._options
@@ -83,8 +79,8 @@ class Run:
             say("Nothing needs to move.")
         elif self._state == "started":
             say("Started. Run this again without --no-wait to follow the moves, and to clear the throttles.")
-        elif self._state == "done":
-            say("Done.")
+        else:
+            say("Done." if self._state == "done" else DRY_RUN)
 
     def _follow(self) -> None:
         missing: list[int] = []

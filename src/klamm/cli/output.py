@@ -4,9 +4,12 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
+from typing import Final
 
 from klamm.cli.status import WRONG_USAGE, fail
 from klamm.cli.text import printable
+
+DRY_RUN: Final = "This was a dry run. Nothing was changed."
 
 
 def say(line: str = "") -> None:
@@ -83,7 +86,7 @@ def report(as_json: bool, result: Mapping[str, object], done: str, is_applied: b
     if as_json:
         print_json({**result, "applied": is_applied})
     else:
-        say(done if is_applied else "This was a dry run. Nothing was changed.")
+        say(done if is_applied else DRY_RUN)
 
 
 def warn_of(gaps: Iterable[str]) -> None:

@@ -10,20 +10,19 @@ from typing import TYPE_CHECKING, Any, Final
 
 from click import IntRange, command, option
 
-from klamm.cli.arguments import ANY_PATH, connection_options, topic_argument
+from klamm.cli.arguments import ANY_PATH, at_most_one, connection_options, topic_argument
 from klamm.cli.connecting import CONNECT_SECONDS, Target, find_topic
 from klamm.cli.output import note, print_json, progress
 from klamm.cli.status import WRONG_USAGE, fail
 from klamm.cli.streams import (
     RAW_PRODUCER,
-    at_most_one,
     compression_option,
     tune_for_bulk,
     unescape,
     unwind_on_termination,
 )
-from klamm.cli.text import counted
 from klamm.errors import BufferFull, DeliveryFailed, UnknownTopicOrPartition
+from klamm.ops.wording import counted
 
 if TYPE_CHECKING:
     from klamm import Admin, Producer
@@ -118,7 +117,7 @@ def produce(
     with _open(file) as source, target.admin() as admin, target.producer(fixed) as producer:
         partitions = _count_partitions(admin, producer, topic)
         if partition is not None and partition >= partitions:
-            fail(f"There is no partition {partition}: the last of {topic!r} is {partitions - 1}.")
+            fail(f"Topic {topic!r} has no partition {partition}. Its last is {partitions - 1}.")
         if source.isatty():
             note(f"Each line is a record for {topic!r}. End with Ctrl-D.")
         chunks = _read(source)

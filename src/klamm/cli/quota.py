@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from click import Group, argument, option
 
-from klamm.cli.arguments import connection_options, json_option, yes_option
+from klamm.cli.arguments import connection_options, dry_run_option, json_option, yes_option
 from klamm.cli.connecting import Target
 from klamm.cli.output import confirm, print_json, print_table
 from klamm.cli.status import WRONG_USAGE, fail
@@ -82,6 +82,7 @@ def set_quota(
 @client_id_option
 @ip_option
 @yes_option
+@dry_run_option
 @connection_options
 @json_option
 def delete(
@@ -90,6 +91,7 @@ def delete(
     client_id: str | None,
     ip: str | None,
     yes: bool,
+    dry_run: bool,
     bootstrap: str | None,
     command_config: str | None,
     as_json: bool,
@@ -113,8 +115,9 @@ def delete(
                 f"There is no such {' or '.join(missing) or 'quota'}. `klamm quota list` shows what there is."
             )
         chosen = {key: held[key] for key in keys or held}
-        confirm(f"Delete {', '.join(f'{key}={_text(value)}' for key, value in chosen.items())}?", yes)
-        admin.alter_quota(dict.fromkeys(chosen), user=user, client_id=client_id, ip=ip)
+        if not dry_run:
+            confirm(f"Delete {', '.join(f'{key}={_text(value)}' for key, value in chosen.items())}?", yes)
+            admin.alter_quota(dict.fromkeys(chosen), user=user, client_id=client_id, ip=ip)
     _print([Quota(user, client_id, ip, chosen)], as_json)
 
 

@@ -2,9 +2,7 @@
 
 import json
 import re
-import sys
 from collections import Counter
-from contextlib import redirect_stdout
 from typing import Final
 
 from click import Group, option
@@ -12,7 +10,7 @@ from click import Group, option
 from klamm.cli.arguments import ANY_PATH, connection_options, dry_run_option, json_option, yes_option
 from klamm.cli.connecting import Target
 from klamm.cli.move_arguments import no_wait_option, throttle_option
-from klamm.cli.output import confirm, print_json, print_table, say
+from klamm.cli.output import agreed, print_json, print_table, report, say
 from klamm.cli.status import WRONG_USAGE, fail
 
 PLAN_FLAG: Final = "--reassignment-json-file"
@@ -180,12 +178,14 @@ def verify(
 @option(PLAN_FLAG, "plan", metavar="FILE", type=ANY_PATH, help="Only this plan's partitions. Default: all")
 @preserve_throttles_option
 @yes_option
+@dry_run_option
 @connection_options
 @json_option
 def cancel(
     plan: str | None,
     preserve_throttles: bool,
     yes: bool,
+    dry_run: bool,
     bootstrap: str | None,
     command_config: str | None,
     as_json: bool,
@@ -209,15 +209,16 @@ def cancel(
             file.check_partitions(layout)
         named = layout.partitions if file is None else file.assignment
         moving = sorted(partition for partition in named if partition in layout.moves)
-        if moving:
-            with redirect_stdout(sys.stderr if as_json else sys.stdout):
-                rows = ((*p, layout.origin(p), layout.target(p)) for p in moving)
-                print_table(("topic", "partition", "from", "to"), rows)
-            confirm("Cancel these moves?", yes)
-        cancelled = running.cancel(admin, moving)
-        if not preserve_throttles:
+        rows = [(*p, layout.origin(p), layout.target(p)) for p in moving]
+        is_applied = agreed(
+            lambda: print_table(("topic", "partition", "from", "to"), rows) if rows else None,
+            "Cancel these moves?",
+            yes=yes or not moving,
+            dry_run=dry_run,
+            as_json=as_json,
+        )
+        cancelled = running.cancel(admin, moving) if is_applied else moving
+        if is_applied and not preserve_throttles:
             clear_up(admin, named, moving)
-    if as_json:
-        print_json({"cancelled": [partition._asdict() for partition in cancelled]})
-    else:
-        say(f"Moves cancelled: {len(cancelled)}")
+    result = {"cancelled": [partition._asdict() for partition in cancelled]}
+    report(as_json, result, f"Moves cancelled: {len(cancelled)}", is_applied)

@@ -1,7 +1,6 @@
 """`klamm store`: works on a metadata store while its brokers are stopped."""
 
 import os
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
@@ -9,6 +8,7 @@ from click import Group, argument, option
 
 from klamm.cli.arguments import ANY_PATH, json_option
 from klamm.cli.status import WRONG_USAGE, fail
+from klamm.cli.text import shell_line
 
 if TYPE_CHECKING:
     from klamm.broker.metadata.image import Image
@@ -112,26 +112,15 @@ def _advice(result: dict[str, Any]) -> str:
             *(serve(node_id, "DIR", "HOST:PORT") for node_id in result["new_node_ids"]),
         ]
     if topics:
-        reassign = "kafka-reassign-partitions.sh --bootstrap-server"
         arguments = (brokers[0]["address"], "--reassignment-json-file", result["reassignment_file"])
         lines += [
             "",
             f"These topics have fewer than three replicas: {', '.join(topics)}",
-            "Once all brokers run, give them three with Kafka's tool, and verify until it has completed:",
-            _command(reassign, *arguments, "--execute"),
-            _command(reassign, *arguments, "--verify"),
+            "Once all brokers run, give them three:",
+            _command("klamm reassign execute -b", *arguments),
         ]
     return "\n".join(lines)
 
 
 def _command(start: str, *arguments: str) -> str:
-    # A control character in a path would act on the terminal, so it is spelt out as the shell reads it.
-    words = (
-        shlex.quote(word) if word.isprintable() else "$'" + "".join(map(_escape, os.fsencode(word))) + "'"
-        for word in arguments
-    )
-    return f"  {start} {' '.join(words)}"
-
-
-def _escape(byte: int) -> str:
-    return chr(byte) if 32 <= byte < 127 and chr(byte) not in "'\\" else f"\\x{byte:02x}"
+    return f"  {start} {shell_line(arguments)}"

@@ -1,5 +1,6 @@
 """What the commands that move records share: delimiters, codecs, raw output, and the process's set-up."""
 
+import atexit
 import gc
 import json
 import os
@@ -36,13 +37,6 @@ def unescape(text: str) -> bytes:
     )
 
 
-def at_most_one(given: dict[str, object]) -> None:
-    """Of flags and their values, where None, () and False mean that the flag is absent."""
-    flags = [flag for flag, value in given.items() if value not in (None, ()) and value is not False]
-    if len(flags) > 1:
-        fail(f"{flags[0]} and {flags[1]} do not go together. Pass one of them.", WRONG_USAGE)
-
-
 def prints_to_terminal() -> bool:
     """Ends the command if standard output is closed: its descriptor could by now be a socket's."""
     if sys.__stdout__ is None:
@@ -74,8 +68,8 @@ def write_out(data: bytes) -> None:
 
 def tune_for_bulk() -> None:
     """For a process that is about to make and drop millions of small objects, and thousands of batches."""
-    # What start-up made lives for ever, so no collection need look at it again, not even the one at exit.
-    gc.freeze()
+    # The collection at exit would look at every module, only to free memory that is about to go anyway.
+    atexit.register(gc.freeze)
     gc.set_threshold(50_000)
     # Once it has seen a block this large freed, glibc keeps smaller ones, and their pages need no new faults.
     bytes(16 * 1024 * 1024)

@@ -12,10 +12,6 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def shell_line(words: Iterable[str]) -> str:
     """A command to paste. A control character is spelt out, in the form that bash and zsh read."""
     return " ".join(

@@ -230,7 +230,7 @@ def alter(
 @app.command()
 @name_argument
 @option("--before", metavar="POSITION", required=True, help=f"The first record to keep: {POSITION_HELP}")
-@option("--partition", metavar="P", type=int, multiple=True, help="Only this partition. Repeatable.")
+@option("--partition", "-p", metavar="P", type=int, multiple=True, help="Only this partition. Repeatable.")
 @yes_option
 @dry_run_option
 @connection_options

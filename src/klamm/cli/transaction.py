@@ -80,7 +80,7 @@ def describe(transactional_id: str, bootstrap: str | None, command_config: str |
 @app.command()
 @argument("transactional_id", metavar="[ID]", required=False, shell_complete=transactional_ids)
 @option("--topic", metavar="TOPIC", shell_complete=topic_names, help="Where a transaction hangs.")
-@option("--partition", metavar="P", type=int, help="Its partition.")
+@option("--partition", "-p", metavar="P", type=int, help="Its partition.")
 @option("--start-offset", metavar="OFFSET", type=int, help="Its first offset.")
 @yes_option
 @dry_run_option

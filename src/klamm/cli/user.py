@@ -1,14 +1,13 @@
 """`klamm user`: the users who log in by SCRAM."""
 
 import os
-from collections.abc import Iterable
 from typing import Final
 
 from click import Group, IntRange, argument, get_current_context, option
 
-from klamm.cli.arguments import ANY_PATH, connection_options, json_option, yes_option
+from klamm.cli.arguments import ANY_PATH, connection_options, dry_run_option, json_option, yes_option
 from klamm.cli.connecting import Target, fail_missing
-from klamm.cli.output import confirm, print_json, print_table, say
+from klamm.cli.output import confirm, print_json, print_table, report
 from klamm.cli.status import WRONG_USAGE, fail
 from klamm.cli.text import printable
 
@@ -36,7 +35,7 @@ def list_users(bootstrap: str | None, command_config: str | None, as_json: bool)
     with Target(bootstrap, command_config).admin() as admin:
         users = admin.list_users().values()
     if as_json:
-        print_json([{"name": user.name, "iterations": user.iterations} for user in users])
+        print_json([{"user": user.name, "iterations": user.iterations} for user in users])
     else:
         rows = [(user.name, *credential) for user in users for credential in user.iterations.items()]
         print_table(("user", "mechanism", "iterations"), rows)
@@ -85,19 +84,22 @@ def set_password(
     with target.admin() as admin:
         password = password or _ask_password(user)
         admin.set_user_password(user, password, mechanisms=mechanisms, iterations=iterations)
-    _report(f"Set the password of {user!r}", user, mechanisms, as_json)
+    done = f"Set the password of {user!r} for {' and '.join(mechanisms)}."
+    report(as_json, {"user": user, "mechanisms": mechanisms}, done)
 
 
 @app.command()
 @user_argument
 @mechanism_option
 @yes_option
+@dry_run_option
 @connection_options
 @json_option
 def delete(
     user: str,
     mechanism: str | None,
     yes: bool,
+    dry_run: bool,
     bootstrap: str | None,
     command_config: str | None,
     as_json: bool,
@@ -116,22 +118,17 @@ def delete(
         held = [name for name in chosen if name in users[user].iterations]
         if not held:
             fail(f"{user!r} has no password for {chosen[0]}.")
-        confirm(f"Delete the password of {user!r} for {' and '.join(held)}?", yes)
-        admin.delete_user(user, mechanisms=held)
-    _report(f"Deleted the password of {user!r}", user, held, as_json)
+        what = f"the password of {user!r} for {' and '.join(held)}"
+        if not dry_run:
+            confirm(f"Delete {what}?", yes)
+            admin.delete_user(user, mechanisms=held)
+    report(as_json, {"user": user, "mechanisms": held}, f"Deleted {what}.", not dry_run)
 
 
 def _mechanisms(name: str | None) -> list[str]:
     if name is not None and name.upper() not in MECHANISMS:
         fail(f"--mechanism must be {' or '.join(MECHANISMS)}, not {name!r}.", WRONG_USAGE)
     return list(MECHANISMS) if name is None else [name.upper()]
-
-
-def _report(done: str, user: str, mechanisms: Iterable[str], as_json: bool) -> None:
-    if as_json:
-        print_json({"name": user, "mechanisms": list(mechanisms)})
-    else:
-        say(f"{done} for {' and '.join(mechanisms)}.")
 
 
 def _ask_password(user: str) -> str:

@@ -31,7 +31,7 @@ def dump_segment(path: Path, with_records: bool, first_offset: int) -> Iterator[
 
 
 def _damage(position: int, size: int, reason: str) -> Item:
-    return {"type": "damage", "position": position, "size": size, "reason": reason}
+    return {"type": "damage", "position": position, "size_bytes": size, "reason": reason}
 
 
 def _batch(batch: Batch) -> Item:
@@ -42,7 +42,7 @@ def _batch(batch: Batch) -> Item:
         "last_offset": header.last_offset,
         "count": header.record_count,
         "position": batch.position,
-        "size": header.size,
+        "size_bytes": header.size,
         "leader_epoch": header.leader_epoch,
         "max_timestamp": header.max_timestamp,
         "compression": _CODECS.get(header.codec, "unknown"),

@@ -29,7 +29,7 @@ class Counts:
     segments: int = 0
     batches: int = 0
     records: int = 0
-    bytes: int = 0
+    size_bytes: int = 0
 
 
 def verify_partition(
@@ -65,14 +65,14 @@ def _verify_segment(
     for piece in read_segment(path, limit):
         if isinstance(piece, Unreadable):
             is_damaged = True
-            counts.bytes += piece.size
+            counts.size_bytes += piece.size
             kind: Kind = "incomplete" if piece.is_incomplete and is_active else "damage"
             lost = f"{piece.size:,} bytes cannot be read, from offset {next_offset} on."
             yield Finding(kind, path, piece.position, f"{piece.reason} {lost}")
             continue
         counts.batches += 1
-        counts.bytes += piece.header.size
-        on_progress(counts.bytes)
+        counts.size_bytes += piece.header.size
+        on_progress(counts.size_bytes)
         next_offset = piece.header.last_offset + 1
         try:
             counts.records += _count_records(piece)
