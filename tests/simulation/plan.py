@@ -88,6 +88,7 @@ def draw(seed):
         "offsets_commit_timeout_ms": 2000,
         "group_min_session_timeout_ms": 1000,
         "group_consumer_session_timeout_ms": 2000,
+        "group_consumer_heartbeat_interval_ms": 500,
         "group_consumer_assignment_interval_ms": 200,
     }
     return Plan(

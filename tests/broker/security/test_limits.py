@@ -75,10 +75,12 @@ def test_one_connection_too_many_is_closed_at_once_and_the_log_is_not_flooded(ne
     assert 0 < broker.log.count("(max.connections.per.ip)") < 300
 
 
-def test_costly_connections_take_turns_and_leave_half_of_the_time():
+def test_costly_connections_take_turns_and_leave_half_of_the_time_if_others_want_it():
     lane = SlowLane()
-    assert [lane.next_turn(0.25, now) for now in (10, 10.25, 10.5)] == [10.5, 11, 11.5]
-    assert lane.next_turn(3600, 20) == 21
+    assert [lane.next_turn(0.25, 10) for _ in range(2)] == [10.25, 10.5]
+    lane.has_company = True
+    assert [lane.next_turn(0.25, 10.5) for _ in range(2)] == [11, 11.25]
+    assert lane.next_turn(3600, 20) == 20.5
 
 
 def test_when_memory_runs_out_the_connection_that_is_stuck_longest_goes(new_broker):

@@ -65,7 +65,7 @@ class KlammMember:
                 await self._client.back_off()
 
     def _new_consumer(self):
-        client = self._client
+        client, network = self._client, self._run.cluster.network
 
         class Simulated(klamm.AsyncConsumer):
             _surroundings = Surroundings(client._network, random=Random(client.random.getrandbits(64)))
@@ -79,6 +79,8 @@ class KlammMember:
             request_timeout_ms=3000,
             default_api_timeout_ms=600_000,
             max_partition_fetch_bytes=client.random.choice([300, 1 << 20]),
+            # What the link carries in a second. Much more would time out, however often it was asked for.
+            fetch_max_bytes=int(network.buffer_bytes / (2 * network.latency)),
             prefetch_bytes=client.random.choice([1, 1 << 20]),
             **self._progress.style,
         )

@@ -157,7 +157,9 @@ class Dispatcher:
             call = Call(version, header.client_id, self.host, self.listener.name, self._principal)
             answer = route.handle(self._broker, request, call)
             if (cost := self._stopwatch() - began) > COSTLY_SECONDS:
-                throttle.charge(cost)
+                throttle.charge(request, cost)
+            else:
+                self._shared.slow_lane.has_company = True
 
         if answer is None:
             return True

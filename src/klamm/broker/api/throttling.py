@@ -15,13 +15,17 @@ MAX_CHARGED_SECONDS: Final = 0.5
 
 
 class SlowLane:
-    """Connections whose last request was costly take turns, and leave half of the time to the rest."""
+    """Connections whose last request was costly take turns, and leave half of the time to any others."""
 
     def __init__(self) -> None:
+        # Whether an ordinary request has come since the last costly one.
+        self.has_company = False
         self._free_at = 0.0
 
     def next_turn(self, cost: float, now: float) -> float:
-        self._free_at = max(self._free_at, now) + 2 * min(cost, MAX_CHARGED_SECONDS)
+        share = 2 if self.has_company else 1
+        self._free_at = max(self._free_at, now) + share * min(cost, MAX_CHARGED_SECONDS)
+        self.has_company = False
         return self._free_at
 
 
@@ -38,13 +42,9 @@ class Throttle:
 
     def meter(self, request: Any, principal: str, client_id: str) -> Meter | None:
         """For a Produce or a Fetch. If the timer runs afterwards, the request must wait."""
-        is_fetch = isinstance(request, FetchRequest)
-        if (
-            is_fetch
-            and max(request.replica_id, request.replica_state.replica_id if request.replica_state else -1)
-            >= 0
-        ):
+        if _is_from_follower(request):
             return None
+        is_fetch = isinstance(request, FetchRequest)
         now = self._loop.time()
         user = principal.partition(":")[2]
         meter = self._quotas.meter(FETCH_RATE if is_fetch else PRODUCE_RATE, user, client_id, now)
@@ -65,9 +65,10 @@ class Throttle:
         self._wait_until(now + seconds)
         return int(seconds * 1000)
 
-    def charge(self, seconds: float) -> None:
-        # The loop's time is that of the start of its turn.
-        self._wait_until(self._slow_lane.next_turn(seconds, self._loop.time()))
+    def charge(self, request: object, seconds: float) -> None:
+        if not _is_from_follower(request):
+            # The loop's time is that of the start of its turn.
+            self._wait_until(self._slow_lane.next_turn(seconds, self._loop.time()))
 
     def close(self) -> None:
         if self.timer is not None:
@@ -82,6 +83,13 @@ class Throttle:
     def _end_wait(self) -> None:
         self.timer = None
         self._resume()
+
+
+def _is_from_follower(request: object) -> bool:
+    """Holding one back would slow every producer, and could cost it its place in the ISR."""
+    if not isinstance(request, FetchRequest):
+        return False
+    return (request.replica_state.replica_id if request.replica_state else request.replica_id) >= 0
 
 
 def fetched_bytes(response: FetchResponse) -> int:
