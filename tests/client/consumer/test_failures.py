@@ -11,6 +11,7 @@ from tests.client.consumer.reading import KlammMember, fill, offsets, read
 from tests.interop.clients.member import poll_until
 from tests.support.topics import Record, committed_offsets, produce
 from tests.support.waiting import wait_until
+from tests.support.wire import Wire, batch_of
 
 T0 = TopicPartition("t", 0)
 
@@ -195,3 +196,24 @@ def test_an_on_revoke_that_commits_skips_no_record_that_failed(cluster, new_cons
                 break
 
     assert committed_offsets(cluster, "g", "t") == {0: committed}
+
+
+def test_a_loop_reads_on_once_a_damaged_batch_comes_whole(new_broker, new_consumer):
+    broker = new_broker()
+    with Wire(broker.address) as wire:
+        wire.create_topic("t")
+        for value in (b"first", b"second"):
+            wire.produce("t", batch_of(value))
+    (segment,) = broker.data_dir.glob("t-0/*.log")
+    whole = segment.read_bytes()
+    consumer = new_consumer(broker, auto_offset_reset="earliest")
+    consumer.assign([T0])
+    with segment.open("r+b", buffering=0) as file:
+        file.write(whole.replace(b"second", b"broken"))
+        records = iter(consumer)
+        assert next(records).value == b"first"
+        file.seek(0)
+        file.write(whole)
+    with pytest.raises(errors.CorruptMessage):
+        next(records)
+    assert next(records).value == b"second"

@@ -79,6 +79,10 @@ class KlammTransactions:
                     await self._run.think(self._client.random)
             except FATAL:
                 self._run.cluster.trace.count("producer fenced")
+            except errors.InvalidProducerIdMapping:
+                # Every replica of the transaction log has lost what it held.
+                if not self._run.plan.is_reckless:
+                    raise
             await producer.close(1)
 
     async def _transact(self, producer):

@@ -8,10 +8,19 @@ from mypy_extensions import i64
 
 from klamm.client.consumer.reader import Reader
 from klamm.client.consumer.record import Record
+from klamm.errors import CorruptMessage
 
 # How long `async for` may keep the loop to itself, which heartbeats and fetches need too.
 _TURN_SECONDS: Final = 0.002
 _MAX_RECORDS_IN_A_TURN: Final = 512
+
+
+def _at_hand(reader: Reader) -> Record | None:
+    try:
+        return reader.next()
+    except CorruptMessage:
+        # `wait` meets the same fault, and has the batch fetched again before it raises.
+        return None
 
 
 @final
@@ -26,7 +35,7 @@ class Records:
         return self
 
     def __next__(self) -> Record:
-        record = self._reader.next()
+        record = _at_hand(self._reader)
         if record is None:
             record = self._wait()
             if record is None:
@@ -47,7 +56,7 @@ class AsyncRecords:
         return self
 
     async def __anext__(self) -> Record:
-        record = self._reader.next() if self._left else None
+        record = _at_hand(self._reader) if self._left else None
         if record is None:
             # Reading the clock for each record would cost as much as the record, so a turn is counted out.
             loop = asyncio.get_running_loop()
