@@ -47,11 +47,17 @@ class GroupLag:
     @property
     def records(self) -> int | None:
         known = [p.records for p in self.partitions if p.records is not None]
-        return sum(known) if known else None
+        return sum(known) if known and self._has_all_ends else None
 
     @property
     def seconds(self) -> float | None:
-        return max((p.seconds for p in self.partitions if p.seconds is not None), default=None)
+        oldest = max((p.seconds for p in self.partitions if p.seconds is not None), default=None)
+        return oldest if oldest or self._has_all_ends else None
+
+    @property
+    def _has_all_ends(self) -> bool:
+        """Without a partition that is offline, a group would seem nearer to the end than it is."""
+        return all(p.committed is None or p.extent is not None for p in self.partitions)
 
 
 def describe_all_groups(admin: Admin, gaps: Gaps) -> list[GroupDescription]:
