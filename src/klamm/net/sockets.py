@@ -6,6 +6,7 @@ A stream owns its socket rather than use an asyncio transport, as uvloop's have 
 import asyncio
 import logging
 import socket
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Final
@@ -28,6 +29,10 @@ class SocketStream:
         connected.setblocking(False)
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        if sys.platform == "linux" and (peer_host.startswith("127.") or peer_host == "::1"):
+            # Loopback has no congestion, and pacing it, as BBR does, costs a tenth of a large fetch.
+            with suppress(OSError):
+                connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
         self.peer_host = peer_host
         self._socket = connected
         self._descriptor = connected.fileno()
