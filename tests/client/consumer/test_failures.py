@@ -217,3 +217,11 @@ def test_a_loop_reads_on_once_a_damaged_batch_comes_whole(new_broker, new_consum
     with pytest.raises(errors.CorruptMessage):
         next(records)
     assert next(records).value == b"second"
+
+
+def test_a_member_whose_group_is_gone_joins_again(cluster, new_consumer):
+    consumer, assigned = new_consumer(cluster, group_id="g", group_protocol="consumer"), []
+    consumer.subscribe(["t"], on_assign=assigned.extend)
+    wait_until(lambda: consumer.poll(timeout=0.05) or assigned)
+    cluster.fail_next("ConsumerGroupHeartbeat", error="GROUP_ID_NOT_FOUND")
+    wait_until(lambda: consumer.poll(timeout=0.05) or assigned == [T0, T0])

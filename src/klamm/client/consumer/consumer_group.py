@@ -7,6 +7,7 @@ from typing import Final, TypeAlias
 from klamm.client.brokers import GROUP
 from klamm.client.consumer.membership import Membership
 from klamm.client.types import TopicPartition
+from klamm.errors import GroupIdNotFound, UnknownMemberId
 from klamm.protocol.messages import consumer_group_heartbeat as heartbeat
 
 _JOIN: Final = 0
@@ -86,6 +87,9 @@ class ConsumerMembership(Membership):
         response = await self._brokers.ask_coordinator(
             GROUP, me.group_id, heartbeat.API, request, lane="heartbeat"
         )
+        if response.error_code == GroupIdNotFound.code and me.generation > _JOIN:
+            # It was deleted or has expired while this member was away. Joining makes it again.
+            raise UnknownMemberId(f"{self._about}: the coordinator no longer knows the group.")
         self._check(response.error_code, response.error_message)
         self.identity = me._replace(
             generation=response.member_epoch, member_id=response.member_id or me.member_id
