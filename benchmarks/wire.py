@@ -92,8 +92,8 @@ def check(answer):
 
 
 class Connection:
-    def __init__(self, server, port=None):
-        self.socket = socket.create_connection((LOOPBACK, port or server.port), TIMEOUT.total_seconds())
+    def __init__(self, server, address=None):
+        self.socket = socket.create_connection(address or server.address, TIMEOUT.total_seconds())
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         # Python's own timeout costs a poll before every call; the kernel's is free.
         self.socket.settimeout(None)
@@ -120,7 +120,7 @@ class Connection:
 
 class TlsConnection(Connection):
     def __init__(self, secured):
-        super().__init__(secured.server, secured.ports["SSL"])
+        super().__init__(secured.server, (LOOPBACK, secured.ports["SSL"]))
         context = ssl.create_default_context(cafile=secured.certificates.ca)
         self.socket = context.wrap_socket(self.socket, server_hostname=LOOPBACK)
         if self.socket.cipher()[0] != "TLS_AES_256_GCM_SHA384":

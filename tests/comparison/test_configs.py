@@ -138,7 +138,11 @@ def test_what_a_broker_describes_are_kafkas_keys_with_kafkas_types(both):
         {entry.name: entry.config_type for entry in describe_settings(wire, THIS_BROKER)[0].configs}
         for wire in (both.klamm, both.kafka)
     )
-    assert ours == {key: theirs.get(key) for key in ours}
+    own = {"max.partitions", "connections.max.authentication.ms", "produce.max.decompressed.bytes"}
+    # Kafka's authorizer reads these itself, so its broker does not declare them.
+    own |= {"super.users", "allow.everyone.if.no.acl.found"}
+    assert ours.keys() - theirs.keys() == own
+    assert {key: ours[key] for key in ours.keys() - own}.items() <= theirs.items()
     assert {"broker.id", "node.id", "log.dirs", "listeners", "advertised.listeners"} <= ours.keys()
 
 

@@ -159,8 +159,7 @@ def assignment_before_revocation(monkeypatch):
 
 
 def auto_commit_of_unfinished_records(monkeypatch):
-    remove = Assignment.remove
-    monkeypatch.setattr(Assignment, "remove", lambda self, gone: (self.positions(), remove(self, gone))[0])
+    monkeypatch.setattr(Assignment, "take_back", lambda self: self._reader.finish())
 
 
 def lost_answers_taken_for_refusals(monkeypatch):

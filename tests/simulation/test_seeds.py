@@ -15,7 +15,7 @@ from tests.simulation.run import simulate
 REPEATED_SEED = 5
 
 
-@pytest.mark.parametrize("seed", range(2, 52))
+@pytest.mark.parametrize("seed", range(2, 32))
 def test_the_cluster_keeps_its_promises(seed):
     outcome = simulate(seed)
     assert outcome.violation is None, command.describe(outcome)

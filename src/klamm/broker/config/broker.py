@@ -18,6 +18,7 @@ from klamm.broker.config.values import (
     INT64_MAX,
     RATE,
     TEXT,
+    ConfigType,
     int16,
     int32,
     int64,
@@ -31,7 +32,9 @@ from klamm.net.sasl import Credentials
 ASSIGNORS: Final = list_of("uniform, range or both", r"(uniform|range)(,(uniform|range))?")
 MIGRATION_POLICY: Final = one_of("bidirectional", "upgrade", "downgrade", "disabled", any_case=True)
 _OVERRIDE: Final = r"([0-9.]+|\[[0-9a-f:]+\]|[0-9a-f]*:[0-9a-f:]+):[0-9]{1,9}"
-PER_ADDRESS: Final = list_of("entries like 10.0.0.1:100, by IP address", f"{_OVERRIDE}(,{_OVERRIDE})*")
+PER_ADDRESS: Final = list_of(
+    "entries like 10.0.0.1:100, by IP address", f"{_OVERRIDE}(,{_OVERRIDE})*"
+)._replace(type=ConfigType.STRING)
 AUTHORIZER: Final = one_of(
     "org.apache.kafka.metadata.authorizer.StandardAuthorizer", "kafka.security.authorizer.AclAuthorizer", ""
 )
