@@ -10,21 +10,21 @@ LOG_BYTES = 256 * MIB  # Far more than a processor's cache.
 BATCH = wire.record_batch(100, 16 * 1024)
 
 
+def measure(server, connection, exchanges, seconds):
+    fetcher = load.Fetcher(connection, exchanges)
+    with connection, Stopwatch(server) as watch:
+        received = fetcher.run(seconds)
+    return Sample(received / 1e6 / watch.seconds, watch.cpu * 1e3 / (received / 1e9))
+
+
 @contextmanager
 def session(contender, seconds, *, tls=False):
-    def measure():
-        with connect() as connection:
-            fetcher = load.Fetcher(connection, exchanges)
-            with Stopwatch(server) as watch:
-                received = fetcher.run(seconds)
-        return Sample(received / 1e6 / watch.seconds, watch.cpu * 1e3 / (received / 1e9))
-
     with contender.serving(tls=tls) as (server, connect), scratch_topic(server) as topic:
         with wire.Connection(server) as connection:
             producer = load.Producer(connection, topic, BATCH)
             producer.run(in_flight=5, seconds=600, most_requests=LOG_BYTES // len(BATCH))
             exchanges = load.read_back(connection, topic, BATCH, producer.check_answers())
-        yield measure
+        yield lambda: measure(server, connect(), exchanges, seconds)
 
 
 FROM_PAGE_CACHE = Workload(
