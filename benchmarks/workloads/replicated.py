@@ -1,7 +1,9 @@
 """Produce throughput when three brokers must each have every batch."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from benchmarks import load, wire
 from benchmarks.rounds import Sample, Stopwatch, Workload
@@ -12,6 +14,8 @@ IN_FLIGHT = 5
 PLACEMENTS = [[1, 2, 3], [2, 3, 1], [3, 1, 2]] * 2
 # Before replication. As with one broker, a round ends early at this size.
 MOST_BYTES = 600 * MIB
+# Three JVMs that share a few cores compile for minutes, and a round is mostly preparation and checks.
+WARMING_ROUNDS = 80
 SAFE = {"min.insync.replicas": 2}
 
 
@@ -22,7 +26,7 @@ def session(contender, seconds):
         topic = stack.enter_context(scratch_topic(leader, config=SAFE, replicas=replicas, others=others))
         return topic, load.Producer(stack.enter_context(wire.Connection(leader)), topic, BATCH)
 
-    def run(producer):
+    def run(producer, seconds=seconds):
         share = MOST_BYTES // len(BATCH) // len(PLACEMENTS)
         return producer.run(in_flight=IN_FLIGHT, seconds=seconds, most_requests=share)
 
@@ -38,7 +42,16 @@ def session(contender, seconds):
                 check_copies(servers, topic, batches * len(BATCH))
         return Sample(written / 1e6 / watch.seconds, watch.cpu * 1e3 / (written / 1e9))
 
+    def warm():
+        deadline = time.monotonic() + WARMING_ROUNDS * seconds
+        while (left := deadline - time.monotonic()) > 0:
+            with ExitStack() as stack, ThreadPoolExecutor(len(PLACEMENTS)) as threads:
+                producers = [new_producer(stack, replicas)[1] for replicas in PLACEMENTS]
+                list(threads.map(partial(run, seconds=left), producers))
+
     with contender.cluster() as servers:
+        if contender.has_jit:
+            warm()
         yield measure
 
 
@@ -55,7 +68,7 @@ ALL_REPLICAS = Workload(
     method=f"{len(PLACEMENTS)} connections with {IN_FLIGHT} requests in flight each write 16 KiB batches of "
     "100 B records to a partition of their own, with `acks=all` and `min.insync.replicas=2`. Each broker "
     "leads a third of them. Klamm's metadata is in one etcd, whose CPU is not counted; each Kafka node is a "
-    "controller too.",
+    f"controller too. Kafka first takes this load, unbroken, for the time of {WARMING_ROUNDS} rounds.",
     session=session,
     unit="MB/s",
     cpu_unit="ms/GB",
