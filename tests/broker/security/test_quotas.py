@@ -4,8 +4,9 @@ import pytest
 
 from klamm.broker.config.broker import BrokerConfig
 from klamm.broker.metadata.image import DEFAULT_ENTITY, Image, Quota, QuotaEntity
+from klamm.broker.metadata.quotas import FETCH_RATE, PRODUCE_RATE
 from klamm.broker.security import quotas as module
-from klamm.broker.security.quotas import FETCH_RATE, PRODUCE_RATE, Meter, Quotas
+from klamm.broker.security.quotas import Meter, Quotas
 from klamm.protocol.messages import alter_client_quotas as alter
 from klamm.protocol.messages import fetch, produce
 from tests.support.wire import Wire, batch_of, fetch_request, produce_request, records_in

@@ -35,9 +35,9 @@ def handle_describe_user_scram_credentials(
         if user not in known:
             return DescribeUserScramCredentialsResult(user, ResourceNotFound.code, "There is no such user.")
         credentials = [
-            CredentialInfo(number, known[user][mechanism.name].iterations)
+            CredentialInfo(number, known[user][mechanism].iterations)
             for number, mechanism in MECHANISMS.items()
-            if mechanism.name in known[user]
+            if mechanism in known[user]
         ]
         return DescribeUserScramCredentialsResult(user, 0, None, credentials)
 

@@ -4,8 +4,10 @@ import asyncio
 from collections.abc import Callable
 from typing import Any, Final
 
+from klamm.broker.api.fetch import replica_id_of
 from klamm.broker.config.values import INT32_MAX
-from klamm.broker.security.quotas import FETCH_RATE, PRODUCE_RATE, Meter, Quotas
+from klamm.broker.metadata.quotas import FETCH_RATE, PRODUCE_RATE
+from klamm.broker.security.quotas import Meter, Quotas
 from klamm.protocol.messages.fetch import FetchRequest, FetchResponse
 
 # Ordinary requests take under a millisecond. One that is built to be costly can take hundreds.
@@ -87,9 +89,7 @@ class Throttle:
 
 def _is_from_follower(request: object) -> bool:
     """Holding one back would slow every producer, and could cost it its place in the ISR."""
-    if not isinstance(request, FetchRequest):
-        return False
-    return (request.replica_state.replica_id if request.replica_state else request.replica_id) >= 0
+    return isinstance(request, FetchRequest) and replica_id_of(request) >= 0
 
 
 def fetched_bytes(response: FetchResponse) -> int:

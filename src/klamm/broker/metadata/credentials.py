@@ -2,28 +2,25 @@
 
 import hashlib
 import hmac
-from typing import Final, NamedTuple
+from typing import Final
 
 from klamm.broker.metadata.changes import ScramCredentialsSet
 from klamm.broker.metadata.image import Image, ScramCredential, quoted
 from klamm.errors import ResourceNotFound, UnacceptableCredential, UnsupportedSaslMechanism
+from klamm.net.sasl import MIN_ITERATIONS, SCRAM_HASHES
 
-ITERATIONS: Final = range(4096, 16384 + 1)
-
-
-class Mechanism(NamedTuple):
-    name: str
-    digest: str
+ITERATIONS: Final = range(MIN_ITERATIONS, 16384 + 1)
 
 
 # By their numbers in Kafka's protocol.
-MECHANISMS: Final = {1: Mechanism("SCRAM-SHA-256", "sha256"), 2: Mechanism("SCRAM-SHA-512", "sha512")}
+MECHANISMS: Final = {1: "SCRAM-SHA-256", 2: "SCRAM-SHA-512"}
 
 
 def set_credential(
     image: Image, user: str, number: int, *, salt: bytes, salted_password: bytes, iterations: int
 ) -> list[ScramCredentialsSet]:
-    name, digest = _mechanism(user, number)
+    name = _mechanism(user, number)
+    digest = SCRAM_HASHES[name]
     if iterations not in ITERATIONS:
         raise UnacceptableCredential(f"Use {ITERATIONS[0]} to {ITERATIONS[-1]} iterations, not {iterations}.")
     size = hashlib.new(digest).digest_size
@@ -36,14 +33,14 @@ def set_credential(
 
 
 def delete_credential(image: Image, user: str, number: int) -> list[ScramCredentialsSet]:
-    name, _ = _mechanism(user, number)
+    name = _mechanism(user, number)
     credentials = dict(image.scram_credentials.get(user, {}))
     if credentials.pop(name, None) is None:
         raise ResourceNotFound(f"User {quoted(user)} has no credential for {name}.")
     return [ScramCredentialsSet(user, credentials)]
 
 
-def _mechanism(user: str, number: int) -> Mechanism:
+def _mechanism(user: str, number: int) -> str:
     if not user:
         raise UnacceptableCredential("The user's name is empty.")
     if number not in MECHANISMS:

@@ -10,7 +10,9 @@ from klamm.errors import InvalidRequest
 
 USER: Final = "user"
 CLIENT_ID: Final = "client-id"
-QUOTA_KEYS: Final = ("producer_byte_rate", "consumer_byte_rate")
+PRODUCE_RATE: Final = "producer_byte_rate"
+FETCH_RATE: Final = "consumer_byte_rate"
+QUOTA_KEYS: Final = (PRODUCE_RATE, FETCH_RATE)
 
 # As Kafka's protocol has an entity: pairs of a type and a name, which is None for the default.
 Parts = Sequence[tuple[str, str | None]]

@@ -13,7 +13,7 @@ def missing_users(config: BrokerConfig, image: Image) -> list[Change]:
     """A credential that exists is left alone, so a password that was changed since stays changed."""
     changes: list[Change] = []
     for sasl in filter(None, (listener.sasl for listener in config.listeners)):
-        for number, (mechanism, _) in MECHANISMS.items():
+        for number, mechanism in MECHANISMS.items():
             login = sasl.logins.get(mechanism)
             if login is None or mechanism in image.scram_credentials.get(login.username, {}):
                 continue

@@ -10,8 +10,6 @@ from typing import Final
 from klamm.broker.config.broker import BrokerConfig
 from klamm.broker.metadata.image import DEFAULT_ENTITY, Image
 
-PRODUCE_RATE: Final = "producer_byte_rate"
-FETCH_RATE: Final = "consumer_byte_rate"
 # Clients choose their ids, so there could be any number. The meter that was used longest ago goes.
 MAX_METERS: Final = 100_000
 # What a fetch may run into debt by. Consumers that share a meter wait for each other's debts, and librdkafka
