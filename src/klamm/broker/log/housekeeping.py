@@ -36,6 +36,10 @@ class Housekeeper:
         self._task: asyncio.Task[None] | None = None
         self._next_round: asyncio.Event | None = None
 
+    @property
+    def is_idle(self) -> bool:
+        return self._task is None
+
     def wake(self) -> None:
         self._is_woken = True
         if self._task is None:
