@@ -6,12 +6,9 @@ from random import Random
 from typing import Final, TypeVar
 
 from klamm import errors
-from klamm.errors import ConfigError, KafkaError, TimedOut, UnknownServerError
+from klamm.errors import KafkaError, TimedOut, UnknownServerError
 
 T = TypeVar("T")
-
-# More than any caller waits, and less than a lock's timeout can hold.
-_MAX_SECONDS: Final = 1e9
 
 _BY_CODE: Final = {
     error.code: error
@@ -44,17 +41,6 @@ class Backoff:
         """Seconds to wait after this many failures in a row, from 1."""
         pause = min(self._first * 2.0 ** min(failures - 1, 30), self._longest)
         return pause * self._random.uniform(0.8, 1.2)
-
-
-def seconds_of(timeout: float) -> float:
-    """Checks a timeout that the application gave."""
-    if not isinstance(timeout, int | float) or not timeout >= 0:
-        raise ConfigError(f"A timeout must be a number of seconds, 0 or more, not {timeout!r}.")
-    return min(timeout, _MAX_SECONDS)
-
-
-def seconds_or_none(timeout: float | None) -> float | None:
-    return None if timeout is None else seconds_of(timeout)
 
 
 def deadline_in(seconds: float | None) -> float | None:

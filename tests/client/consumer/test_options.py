@@ -37,27 +37,30 @@ def test_a_bad_option_is_refused_with_the_reason(options, reason):
 
 
 @pytest.mark.parametrize(
-    ("call", "reason"),
+    ("call", "error", "reason"),
     [
-        (lambda c: c.subscribe("orders"), r"Write \['orders'\]"),
-        (lambda c: c.subscribe(["a b"]), "not a topic's name"),
-        (lambda c: c.subscribe(["a"], pattern="b"), "either"),
-        (lambda c: c.subscribe(pattern="("), "not a regular expression"),
-        (lambda c: c.subscribe(pattern=b"t.*"), "must be text"),
-        (lambda c: c.assign(T0), "list of partitions"),
-        (lambda c: c.assign([("t", -1)]), "partition's number"),
-        (lambda c: c.poll(), "subscribe or assign"),
-        (lambda c: c.poll(timeout=-1), "timeout"),
-        (lambda c: c.poll(max_records=0), "max_records"),
-        (lambda c: c.seek(T0, 0), "not assigned"),
-        (lambda c: c.commit({T0: -2}), "An offset"),
-        (lambda c: (c.subscribe(["t"]), c.assign([T0])), "unsubscribe"),
-        (lambda c: (c.assign([T0]), c.subscribe(["t"])), "from assign"),
+        (lambda c: c.subscribe("orders"), TypeError, r"Write \['orders'\]"),
+        (lambda c: c.subscribe(["a b"]), ValueError, "not a topic's name"),
+        (lambda c: c.subscribe(["a"], pattern="b"), ValueError, "either"),
+        (lambda c: c.subscribe(pattern="("), ValueError, "not a regular expression"),
+        (lambda c: c.subscribe(pattern=b"t.*"), TypeError, "must be text"),
+        (lambda c: c.assign(T0), TypeError, "list of partitions"),
+        (lambda c: c.assign([("t", -1)]), ValueError, "partition's number"),
+        (lambda c: c.poll(), errors.IllegalState, "subscribe or assign"),
+        (lambda c: c.poll(timeout=-1), ValueError, "timeout"),
+        (lambda c: c.close("1"), TypeError, "timeout"),
+        (lambda c: c.poll(max_records=0), ValueError, "max_records"),
+        (lambda c: c.seek(T0, 0), errors.IllegalState, "not assigned"),
+        (lambda c: c.commit({T0: -2}), ValueError, "An offset"),
+        (lambda c: c.offsets_for_times([T0]), TypeError, "a mapping"),
+        (lambda c: (c.subscribe(["t"]), c.assign([T0])), errors.IllegalState, "unsubscribe"),
+        (lambda c: (c.assign([T0]), c.subscribe(["t"])), errors.IllegalState, "from assign"),
     ],
 )
-def test_a_bad_call_is_refused_with_the_reason(call, reason):
-    with klamm.Consumer(SERVERS, group_id="g") as consumer, pytest.raises(errors.KlammError, match=reason):
+def test_a_bad_call_is_refused_with_the_reason(call, error, reason):
+    with klamm.Consumer(SERVERS, group_id="g") as consumer, pytest.raises(error, match=reason) as raised:
         call(consumer)
+    assert raised.type is error
 
 
 def options_from(config, dialect):

@@ -43,7 +43,7 @@ def test_close_leaves_no_thread_or_socket_and_may_be_repeated(broker, topic_name
     producer.close()
     assert delivery.done()
     assert all(now <= then for now, then in zip(held(), before, strict=True))
-    for call in (lambda: producer.send(topic_name, b"late"), producer.flush):
+    for call in (lambda: producer.send(topic_name, b"late"), producer.flush, producer.__enter__):
         with pytest.raises(errors.ClientClosed):
             call()
 
@@ -55,7 +55,7 @@ def test_a_bad_timeout_is_refused_and_an_endless_one_loses_nothing(cluster, kind
         for call in (producer.close, producer.flush, delivery.result):
             # To confluent-kafka, -1 means for ever.
             for timeout in (-1, math.nan):
-                with pytest.raises(errors.ConfigError, match="number of seconds"):
+                with pytest.raises(ValueError, match="number of seconds"):
                     call(timeout)
         producer.send("orders", "y")
         producer.close(math.inf)

@@ -68,7 +68,7 @@ def test_keyless_records_fill_one_batch_after_another(cluster):
 
 
 def test_round_robin_takes_one_step_a_record_even_when_a_batch_fills(cluster):
-    partitions = partitions_of(cluster, [b"same"] * 400, partitioner="round_robin", batch_size=300)
+    partitions = partitions_of(cluster, [b"same"] * 400, partitioner="roundrobin", batch_size=300)
     assert partitions == [0, 1, 2, 3] * 100
 
 

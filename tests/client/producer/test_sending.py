@@ -192,7 +192,7 @@ def test_a_pool_opens_producers_on_demand_and_keeps_each_keys_order(server, topi
         ({"timestamp_ms": 2**70}, ValueError, "timestamp_ms must be from 0"),
         ({"on_delivery": 1}, TypeError, "on_delivery must be a function"),
         ({"topic": b"orders"}, TypeError, "topic must be a str"),
-        ({"topic": "two words"}, errors.InvalidTopic, "no topic name"),
+        ({"topic": "two words"}, ValueError, "not a topic's name"),
         ({"value": bytes(2**20)}, errors.MessageTooLarge, "max_request_size is 1,048,576"),
     ],
 )

@@ -1,9 +1,10 @@
 """The consumer for asyncio. Fetches and heartbeats are tasks on the caller's loop."""
 
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, Unpack, cast, overload
 
-from klamm.client.consumer.base import CLOSE_SECONDS, BaseConsumer, K, V
+from klamm.client.consumer.base import BaseConsumer, K, V
 from klamm.client.consumer.deserializers import Deserializer
 from klamm.client.consumer.faces import AsyncFace
 from klamm.client.consumer.feed import EARLIEST, LATEST
@@ -50,8 +51,10 @@ class AsyncConsumer(BaseConsumer[K, V]):
         self._usable()
         return self
 
-    async def __aexit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        await self.close(self._end_block(kind))
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        await self.close(self._end_block(error))
 
     def __aiter__(self) -> AsyncIterator[Record[K, V]]:
         """Each record as it comes, until `stop` or `close`. Asking for one finishes the one before."""
@@ -104,10 +107,10 @@ class AsyncConsumer(BaseConsumer[K, V]):
         """A topic's partitions, or none if it does not exist."""
         return await self._session.partitions_for(topic, timeout)
 
-    async def unsubscribe(self, *, timeout: float | None = None) -> None:
+    async def unsubscribe(self, timeout: float | None = None) -> None:
         """Give up all partitions and leave the group. The consumer stays open."""
         await self._session.unsubscribe(timeout)
 
-    async def close(self, timeout: float = CLOSE_SECONDS) -> None:
+    async def close(self, timeout: float | None = None) -> None:
         """Run `on_revoke`, auto-commit what is finished, and leave the group, within `timeout` seconds."""
         await self._session.close(timeout)

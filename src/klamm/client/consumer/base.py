@@ -6,16 +6,17 @@ import weakref
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Final, Generic, Self, TypeVar, Unpack
 
+from klamm.client import arguments
 from klamm.client.brokers import Brokers, Surroundings
-from klamm.client.consumer import arguments
 from klamm.client.consumer.deserializers import Deserializer, deserializer_for
 from klamm.client.consumer.feed import EARLIEST, LATEST
 from klamm.client.consumer.options import ConsumerOptions, resolve_options, translate_config
 from klamm.client.consumer.session import Face, Session
 from klamm.client.consumer.state import RebalanceCallback, Step, Subscription
+from klamm.client.interruption import timeout_after
 from klamm.client.options import Dialect, Servers, parse_servers
 from klamm.client.types import GroupMetadata, OffsetAndMetadata, TopicPartition
-from klamm.errors import ConfigError, IllegalState
+from klamm.errors import IllegalState
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -25,10 +26,6 @@ if TYPE_CHECKING:
 else:
     K = TypeVar("K")
     V = TypeVar("V")
-
-CLOSE_SECONDS: Final = 30.0
-# Whoever presses Ctrl-C, or cancels a task, does not want to wait for a broker that is down.
-_INTERRUPTED_SECONDS: Final = 1.0
 
 _sessions: Final[weakref.WeakSet[Session]] = weakref.WeakSet()
 
@@ -93,10 +90,10 @@ class BaseConsumer(Generic[K, V]):
         session = self._usable()
         session.group_id("subscribe")
         if isinstance(topics, str):
-            raise ConfigError(f"Expected a list of topics. Write [{topics!r}].")
+            raise TypeError(f"Expected a list of topics. Write [{topics!r}].")
         names = frozenset(map(arguments.topic, topics))
         if bool(names) == (pattern is not None):
-            raise ConfigError("Subscribe either to some topics or to a pattern.")
+            raise ValueError("Subscribe either to some topics or to a pattern.")
         if session.state.subscription is None and session.assignment.feeds:
             raise IllegalState(
                 "This consumer has partitions from assign. Call assign([]) before subscribing."
@@ -104,12 +101,12 @@ class BaseConsumer(Generic[K, V]):
         try:
             compiled = None if pattern is None else re.compile(pattern)
         except re.error as error:
-            raise ConfigError(f"The pattern {pattern!r} is not a regular expression: {error}.") from None
+            raise ValueError(f"The pattern {pattern!r} is not a regular expression: {error}.") from None
         if compiled is not None and not isinstance(compiled.pattern, str):
-            raise ConfigError(f"The pattern must be text, not {pattern!r}.")
+            raise TypeError(f"The pattern must be text, not {pattern!r}.")
         callbacks = {Step.ASSIGN: on_assign, Step.REVOKE: on_revoke, Step.LOSE: on_lost}
         if not all(callback is None or callable(callback) for callback in callbacks.values()):
-            raise ConfigError("on_assign, on_revoke and on_lost must be functions of a list of partitions.")
+            raise TypeError("on_assign, on_revoke and on_lost must be functions of a list of partitions.")
         session.state.subscription = Subscription(names, compiled, callbacks)
         self._hold()
 
@@ -179,11 +176,11 @@ class BaseConsumer(Generic[K, V]):
     def _rewind(self) -> None:
         self._session.rewind()
 
-    def _end_block(self, kind: type[BaseException] | None) -> float:
-        """A `with` block has ended, by an exception of this kind or by none. Returns the time for closing."""
-        if kind is None:
+    def _end_block(self, error: BaseException | None) -> float | None:
+        """A `with` block has ended, by this exception or by none. Returns the timeout for closing."""
+        if error is None:
             self._session.reader.finish()
-        return CLOSE_SECONDS if kind is None or issubclass(kind, Exception) else _INTERRUPTED_SECONDS
+        return timeout_after(error)
 
     def _usable(self) -> Session:
         self._session.face.check()

@@ -2,10 +2,11 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import TracebackType
 from typing import TYPE_CHECKING, Any, Final, Self, Unpack, cast, overload
 
 from klamm import exiting
-from klamm.client.consumer.base import CLOSE_SECONDS, BaseConsumer, K, V
+from klamm.client.consumer.base import BaseConsumer, K, V
 from klamm.client.consumer.deserializers import Deserializer
 from klamm.client.consumer.faces import BlockingFace, complete
 from klamm.client.consumer.feed import EARLIEST, LATEST
@@ -72,8 +73,10 @@ class Consumer(BaseConsumer[K, V]):
         self._usable()
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        self.close(self._end_block(kind))
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self.close(self._end_block(error))
 
     def __iter__(self) -> Iterator[Record[K, V]]:
         """Each record as it comes, until `stop` or `close`. Asking for one finishes the one before."""
@@ -127,10 +130,10 @@ class Consumer(BaseConsumer[K, V]):
         """A topic's partitions, or none if it does not exist."""
         return complete(self._session.partitions_for(topic, timeout))
 
-    def unsubscribe(self, *, timeout: float | None = None) -> None:
+    def unsubscribe(self, timeout: float | None = None) -> None:
         """Give up all partitions and leave the group. The consumer stays open."""
         complete(self._session.unsubscribe(timeout))
 
-    def close(self, timeout: float = CLOSE_SECONDS) -> None:
+    def close(self, timeout: float | None = None) -> None:
         """Run `on_revoke`, auto-commit what is finished, and leave the group, within `timeout` seconds."""
         complete(self._session.close(timeout))

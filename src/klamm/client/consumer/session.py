@@ -9,15 +9,14 @@ from collections.abc import Callable, Coroutine, Iterable, Mapping
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
+from klamm.client import arguments
 from klamm.client.brokers import Brokers
-from klamm.client.consumer import arguments
 from klamm.client.consumer.background import Background
 from klamm.client.consumer.feed import UNKNOWN
 from klamm.client.consumer.options import ConsumerOptions
 from klamm.client.consumer.reader import Reader
 from klamm.client.consumer.record import Record
 from klamm.client.consumer.state import Change, Offsets, RebalanceCallback, State, Step
-from klamm.client.retry import seconds_of
 from klamm.client.types import OffsetAndMetadata, OffsetAndTimestamp, TopicPartition
 from klamm.errors import CommitFailed, CorruptMessage, IllegalState
 
@@ -95,8 +94,8 @@ class Session:
     async def poll(self, timeout: float | None, max_records: int | None) -> list[Record[Any, Any]]:
         self.face.check()
         limit = self._options["max_poll_records"] if max_records is None else max_records
-        arguments.check_count("max_records", limit, minimum=1)
-        seconds = math.inf if timeout is None else seconds_of(timeout)
+        arguments.integer("max_records", limit, minimum=1)
+        seconds = math.inf if timeout is None else arguments.seconds(timeout)
         return await self._wait_for(partial(self.reader.take, limit), seconds) or []
 
     async def next(self) -> Record[Any, Any] | None:
@@ -200,10 +199,15 @@ class Session:
         finally:
             self._is_calling_back, self.state.is_waiting = False, self._is_polling
 
+    def _or_default(self, timeout: float | None) -> float:
+        if timeout is None:
+            return self._options["default_api_timeout_ms"] / 1000
+        return arguments.seconds(timeout)
+
     def _timeout(self, timeout: float | None) -> float:
         """Checks the consumer too. A callback that `close` runs shares its deadline."""
         self.face.check()
-        seconds = self._options["default_api_timeout_ms"] / 1000 if timeout is None else seconds_of(timeout)
+        seconds = self._or_default(timeout)
         return seconds if self._closes_at is None else max(min(seconds, self._closes_at - self.face.now()), 0)
 
     async def commit(
@@ -247,10 +251,7 @@ class Session:
         self, timestamps: Mapping[TopicPartition, int], timeout: float | None
     ) -> dict[TopicPartition, OffsetAndTimestamp | None]:
         seconds = self._timeout(timeout)
-        asked = {
-            arguments.partition(key): arguments.check_count("A timestamp", at)
-            for key, at in timestamps.items()
-        }
+        asked = arguments.timestamps(timestamps)
         found = await self.face.run(partial(self.background.look_up, asked, seconds))
         return {partition: entry if entry.offset >= 0 else None for partition, entry in found.items()}
 
@@ -285,10 +286,10 @@ class Session:
         self.state.subscription, self.state.has_polled = None, False
         await self.face.run(partial(self.background.leave, self._let_go(), seconds))
 
-    async def close(self, timeout: float, *, calls_back: bool = True) -> None:
+    async def close(self, timeout: float | None, *, calls_back: bool = True) -> None:
         if self.face.is_forked:
             return
-        seconds = seconds_of(timeout)
+        seconds = self._or_default(timeout)
         if self._closes_at is not None:
             return
         self._closes_at = self.face.now() + seconds

@@ -6,22 +6,14 @@ from collections.abc import AsyncIterator, Mapping
 from types import TracebackType
 from typing import Self
 
+from klamm.client import arguments
 from klamm.client.brokers import Surroundings
+from klamm.client.interruption import flush_timeout_after, timeout_after
 from klamm.client.producer.batch import Delivery
 from klamm.client.producer.core import Core
-from klamm.client.producer.face import (
-    INTERRUPTED_SECONDS,
-    Face,
-    Headers,
-    K,
-    OnDelivery,
-    Source,
-    V,
-    rewound_late,
-)
+from klamm.client.producer.face import Face, Headers, K, OnDelivery, Source, V, rewound_late
 from klamm.client.producer.outcome import RecordMetadata
 from klamm.client.producer.transactions import Transactions
-from klamm.client.retry import seconds_or_none
 from klamm.client.types import GroupMetadata, OffsetAndMetadata, TopicPartition
 from klamm.errors import IllegalState, KlammError
 
@@ -93,7 +85,7 @@ class AsyncProducer(Face[K, V]):
 
     async def close(self, timeout: float | None = None) -> None:
         """Flush, abort an open transaction, and stop. Records left after `timeout` fail, as in `flush`."""
-        await self._close(seconds_or_none(timeout), can_raise=True)
+        await self._close(arguments.seconds_or_none(timeout), can_raise=True)
 
     async def __aenter__(self) -> Self:
         self._current()
@@ -103,8 +95,7 @@ class AsyncProducer(Face[K, V]):
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         # Failed records are logged rather than raised over an exception that is on its way.
-        is_interrupted = isinstance(error, asyncio.CancelledError | KeyboardInterrupt)
-        await self._close(INTERRUPTED_SECONDS if is_interrupted else None, can_raise=error is None)
+        await self._close(flush_timeout_after(error), can_raise=error is None)
 
     @contextlib.asynccontextmanager
     async def transaction(self, consumer: Source | None = None) -> AsyncIterator[None]:
@@ -125,9 +116,7 @@ class AsyncProducer(Face[K, V]):
             except BaseException as error:
                 # If this fails too, the state is kept for the next call about a transaction.
                 with contextlib.suppress(KlammError):
-                    await self.abort_transaction(
-                        None if isinstance(error, Exception) else INTERRUPTED_SECONDS
-                    )
+                    await self.abort_transaction(timeout_after(error))
                 raise
 
     async def init_transactions(self, timeout: float | None = None) -> None:
@@ -142,6 +131,7 @@ class AsyncProducer(Face[K, V]):
         self,
         offsets: Mapping[TopicPartition, int | OffsetAndMetadata],
         group: GroupMetadata | str,
+        *,
         timeout: float | None = None,
     ) -> None:
         """Commit these next offsets to read with the transaction. `group` is `consumer.group_metadata()`."""

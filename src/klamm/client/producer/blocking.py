@@ -8,21 +8,13 @@ from functools import partial
 from types import TracebackType
 from typing import Any, Final, Self
 
+from klamm.client import arguments
+from klamm.client.interruption import flush_timeout_after, timeout_after
 from klamm.client.io_thread import IoThread
 from klamm.client.producer.batch import NO_PARTITION, Delivery, Unsent
 from klamm.client.producer.core import Core
-from klamm.client.producer.face import (
-    INTERRUPTED_SECONDS,
-    Face,
-    Headers,
-    K,
-    OnDelivery,
-    Source,
-    V,
-    rewound_late,
-)
+from klamm.client.producer.face import Face, Headers, K, OnDelivery, Source, V, rewound_late
 from klamm.client.producer.transactions import Transactions
-from klamm.client.retry import seconds_or_none
 from klamm.client.types import GroupMetadata, OffsetAndMetadata, TopicPartition
 from klamm.errors import KlammError
 
@@ -70,18 +62,17 @@ class Producer(Face[K, V]):
 
     def close(self, timeout: float | None = None) -> None:
         """Flush, abort an open transaction, and stop. Records left after `timeout` fail, as in `flush`."""
-        self._close(seconds_or_none(timeout), can_raise=True)
+        self._close(arguments.seconds_or_none(timeout), can_raise=True)
 
     def __enter__(self) -> Self:
+        self._current()
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         # Failed records are logged rather than raised over an exception that is on its way.
-        self._close(
-            INTERRUPTED_SECONDS if isinstance(error, KeyboardInterrupt) else None, can_raise=error is None
-        )
+        self._close(flush_timeout_after(error), can_raise=error is None)
 
     @contextlib.contextmanager
     def transaction(self, consumer: Source | None = None) -> Iterator[None]:
@@ -106,7 +97,7 @@ class Producer(Face[K, V]):
             except BaseException as error:
                 # If this fails too, the state is kept for the next call about a transaction.
                 with contextlib.suppress(KlammError):
-                    self.abort_transaction(None if isinstance(error, Exception) else INTERRUPTED_SECONDS)
+                    self.abort_transaction(timeout_after(error))
                 raise
 
     def init_transactions(self, timeout: float | None = None) -> None:
@@ -125,6 +116,7 @@ class Producer(Face[K, V]):
         self,
         offsets: Mapping[TopicPartition, int | OffsetAndMetadata],
         group: GroupMetadata | str,
+        *,
         timeout: float | None = None,
     ) -> None:
         """Commit these next offsets to read with the transaction. `group` is `consumer.group_metadata()`."""

@@ -3,13 +3,13 @@
 import asyncio
 import contextlib
 import logging
-import re
 import threading
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import Any, Final, NamedTuple
+from typing import Any, NamedTuple
 
+from klamm.client import arguments
 from klamm.client.brokers import Brokers, Surroundings
 from klamm.client.io_thread import IoThread
 from klamm.client.options import Servers, parse_servers
@@ -22,16 +22,14 @@ from klamm.client.producer.sender import Sender
 from klamm.client.producer.serializers import Serializer, serializer_for
 from klamm.client.producer.session import IdempotentSession
 from klamm.client.producer.transactions import State, Transactions
-from klamm.client.retry import deadline_in, seconds_of, seconds_or_none
+from klamm.client.retry import deadline_in
 from klamm.client.security import security_for
 from klamm.client.types import GroupMetadata, OffsetAndMetadata, TopicPartition
-from klamm.errors import BufferFull, ClientClosed, IllegalState, InvalidTopic, KlammError, TimedOut
+from klamm.errors import BufferFull, ClientClosed, IllegalState, KlammError, TimedOut
 from klamm.net.address import Address
 from klamm.net.dial import Security
 
 logger = logging.getLogger("klamm.producer")
-
-_TOPIC_NAME: Final = re.compile(r"[a-zA-Z0-9._-]{1,249}")
 
 
 class Settings(NamedTuple):
@@ -106,16 +104,18 @@ class Core:
         await step(self.transactions, self._deadline(timeout))
 
     def _deadline(self, timeout: float | None) -> float | None:
-        return deadline_in(self.options["max_block_ms"] / 1000 if timeout is None else seconds_of(timeout))
+        return deadline_in(
+            self.options["max_block_ms"] / 1000 if timeout is None else arguments.seconds(timeout)
+        )
 
     def admit(self, record: Unsent) -> Delivery | None:
         """From any thread. None if the record must wait for room. If it opened a batch, wake the sender."""
         if record.topic not in self.accumulator.routes:
-            _check_topic_name(record.topic)
+            arguments.topic(record.topic)
         return None if self.accumulator.blocked_sends else self.accumulator.admit(record)
 
     async def admit_when_there_is_room(self, record: Unsent, *, after_a_turn: bool = False) -> Delivery:
-        _check_topic_name(record.topic)
+        arguments.topic(record.topic)
         self.accumulator.blocked_sends += 1
         limit = asyncio.timeout(None)
         deadline = deadline_in(self.options["max_block_ms"] / 1000)
@@ -137,7 +137,6 @@ class Core:
 
     async def ask_for_topic(self, name: str, timeout: float) -> None:
         """Ask as for a first record, so that a broker which creates topics for producers creates it."""
-        _check_topic_name(name)
         ask = partial(self._brokers.refresh, [name], create=self.options["allow_auto_create_topics"])
         await self._brokers.retry(ask, what=f"describing {name!r}", deadline=deadline_in(timeout))
 
@@ -154,7 +153,7 @@ class Core:
             self.io.check()
         if self.io.is_current:
             raise IllegalState("A callback cannot wait for a delivery: its thread is the one that delivers.")
-        deadline = None if timeout is None else time.monotonic() + seconds_of(timeout)
+        deadline = None if timeout is None else time.monotonic() + arguments.seconds(timeout)
         while not delivery.done():
             done = threading.Lock()
             done.acquire()
@@ -185,7 +184,7 @@ class Core:
 
     async def flush(self, timeout: float | None) -> None:
         try:
-            async with asyncio.timeout(seconds_or_none(timeout)):
+            async with asyncio.timeout(arguments.seconds_or_none(timeout)):
                 await self.sender.drain()
         except TimeoutError:
             raise TimedOut(
@@ -203,13 +202,7 @@ class Core:
         group: GroupMetadata | str,
         timeout: float | None,
     ) -> None:
-        positions = {
-            TopicPartition(*partition): OffsetAndMetadata(offset) if isinstance(offset, int) else offset
-            for partition, offset in offsets.items()
-        }
-        for partition, position in positions.items():
-            if not isinstance(position, OffsetAndMetadata) or position.offset < 0:
-                raise ValueError(f"The offset for {partition} must be 0 or more, not {offsets[partition]!r}.")
+        positions = arguments.offsets(offsets)
         member = GroupMetadata(group) if isinstance(group, str) else group
         if not isinstance(member, GroupMetadata):
             raise TypeError(f"group must be consumer.group_metadata() or a group's id, not {group!r}.")
@@ -259,11 +252,6 @@ class Core:
 
     def _trouble(self) -> str:
         return f" {self.sender.trouble}" if self.sender.trouble else ""
-
-
-def _check_topic_name(name: str) -> None:
-    if not _TOPIC_NAME.fullmatch(name):
-        raise InvalidTopic(f"{name[:300]!r} is no topic name: 1 to 249 letters, digits, '.', '_' and '-'.")
 
 
 def _set_from_another_thread(loop: asyncio.AbstractEventLoop, event: asyncio.Event) -> None:

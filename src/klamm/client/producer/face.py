@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Final, Generic, Protocol, Self, TypeAlias, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeAlias, TypeVar, Unpack
 
 from klamm.client.options import Dialect, Servers
 from klamm.client.producer import lifetime
@@ -36,9 +36,6 @@ else:
 
 Headers: TypeAlias = Iterable[tuple[str, bytes | str | None]] | Mapping[str, bytes | str | None]
 OnDelivery: TypeAlias = Callable[[DeliveryFailed | None, RecordMetadata | None], object]
-
-# What cleaning up may take after Ctrl-C or cancellation, which must be prompt.
-INTERRUPTED_SECONDS: Final = 1.0
 
 
 class Source(Protocol):

@@ -31,7 +31,7 @@ class ProducerOptions(ClientOptions, total=False):
     transactional_id: Annotated[str | None, Option(None)]
     transaction_timeout_ms: Annotated[int, Option(60_000, minimum=1)]
     partitioner: Annotated[
-        Literal["murmur2", "crc32", "round_robin"] | Callable[[str, bytes | None, int], int | None],
+        Literal["murmur2", "crc32", "roundrobin"] | Callable[[str, bytes | None, int], int | None],
         Option("murmur2"),
     ]
     compression_type: Annotated[Literal["none", "gzip", "snappy", "lz4", "zstd"], Option("none")]
@@ -129,7 +129,7 @@ _RULES: Final[dict[str, dict[str, Rule]]] = {
             "partitioner",
             {
                 "org.apache.kafka.clients.producer.internals.DefaultPartitioner": "murmur2",
-                "org.apache.kafka.clients.producer.RoundRobinPartitioner": "round_robin",
+                "org.apache.kafka.clients.producer.RoundRobinPartitioner": "roundrobin",
             },
         ),
         "partitioner.ignore.keys": only("false"),

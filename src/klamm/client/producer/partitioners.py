@@ -56,7 +56,7 @@ def partitioner_for(choice: str | Partitioner) -> Partitioner | None:
     """None stands for murmur2, which the accumulator applies without a call."""
     if not isinstance(choice, str):
         return choice
-    return _RoundRobin() if choice == "round_robin" else _crc32 if choice == "crc32" else None
+    return _RoundRobin() if choice == "roundrobin" else _crc32 if choice == "crc32" else None
 
 
 LIBRDKAFKA_PARTITIONERS: Final[dict[str, str | Partitioner]] = {

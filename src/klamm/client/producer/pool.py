@@ -7,15 +7,16 @@ from collections.abc import Callable, Mapping
 from types import TracebackType
 from typing import Any, Generic, Self, Unpack
 
+from klamm.client import arguments
+from klamm.client.interruption import flush_timeout_after
 from klamm.client.options import Dialect, Servers
 from klamm.client.producer.batch import Delivery
 from klamm.client.producer.blocking import Producer
 from klamm.client.producer.core import Settings
 from klamm.client.producer.encoding import serialize
-from klamm.client.producer.face import INTERRUPTED_SECONDS, Headers, K, OnDelivery, V
+from klamm.client.producer.face import Headers, K, OnDelivery, V
 from klamm.client.producer.options import ProducerOptions, translate_config
 from klamm.client.producer.serializers import Serializer
-from klamm.client.retry import seconds_or_none
 from klamm.errors import ClientClosed, ConfigError, DeliveryFailed, KlammError
 
 
@@ -80,25 +81,30 @@ class ProducerPool(Generic[K, V]):
 
     def flush(self, timeout: float | None = None) -> None:
         """Flush every producer, within one timeout."""
-        if self._is_closed:
-            raise ClientClosed("The pool is closed.")
-        self._on_each(Producer.flush, seconds_or_none(timeout))
+        self._check_open()
+        self._on_each(Producer.flush, arguments.seconds_or_none(timeout))
 
     def close(self, timeout: float | None = None) -> None:
         """Close every producer, within one timeout."""
-        seconds = seconds_or_none(timeout)
+        seconds = arguments.seconds_or_none(timeout)
         self._is_closed = True
         self._on_each(Producer.close, seconds)
 
     def __enter__(self) -> Self:
+        self._check_open()
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self._is_closed = True
-        timeout = INTERRUPTED_SECONDS if isinstance(error, KeyboardInterrupt) else None
-        self._on_each(lambda producer, left: producer._close(left, can_raise=error is None), timeout)
+        self._on_each(
+            lambda producer, left: producer._close(left, can_raise=error is None), flush_timeout_after(error)
+        )
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise ClientClosed("The pool is closed.")
 
     def _add(self, number: int) -> Producer[bytes, V]:
         # There is no lock, which a fork could leave held. The loser of a race closes what it opened.
