@@ -106,9 +106,9 @@ def test_wrong_usage_is_refused_before_connecting(arguments, stdin, reason):
 
 def test_removing_a_principals_rules_shows_them_first_and_spares_denials(as_admin, topic_name):
     name = topic_name
-    allowed = klamm_json("acl", "add", name, "--operation", "Read", "--topic", name, *as_admin)
+    allowed = klamm_json("acl", "add", name, "--operation", "Read", "--topic", name, *as_admin)["acls"]
     denial = "--deny", "--operation", "all", "--topic", name[:-1], "--prefixed", "--host", "127.0.0.2"
-    denied = klamm_json("acl", "add", name, *denial, *as_admin)
+    denied = klamm_json("acl", "add", name, *denial, *as_admin)["acls"]
     assert denied == [
         {
             "principal": f"User:{name}",
@@ -122,7 +122,7 @@ def test_removing_a_principals_rules_shows_them_first_and_spares_denials(as_admi
     ]
     shown = run_klamm("acl", "remove", name, *as_admin, status=2).stdout.decode().splitlines()
     assert [row.split() for row in shown[1:]] == [list(allowed[0].values())]
-    assert klamm_json("acl", "remove", name, "--yes", *as_admin) == allowed
+    assert klamm_json("acl", "remove", name, "--yes", *as_admin) == {"acls": allowed, "applied": True}
     listed = klamm_json("acl", "list", name, "--topic", name, *as_admin)
     assert [rule for rule in listed if rule["principal"] != "User:*"] == denied
 
@@ -130,10 +130,14 @@ def test_removing_a_principals_rules_shows_them_first_and_spares_denials(as_admi
 def test_quotas_are_set_listed_and_deleted(as_admin, topic_name):
     whose = "--user", "<default>", "--client-id", topic_name
     run_klamm("quota", "set", *whose, "producer_byte_rate=10e6", "consumer_byte_rate=2048", *as_admin)
-    run_klamm("quota", "delete", *whose, "--dry-run", "--yes", *as_admin)
-    assert klamm_json("quota", "delete", *whose, "consumer_byte_rate", "--yes", *as_admin) == [
-        {"user": "<default>", "client_id": topic_name, "ip": None, "limits": {"consumer_byte_rate": 2048}}
-    ]
+    assert not klamm_json("quota", "delete", *whose, "--dry-run", "--yes", *as_admin)["applied"]
+    assert klamm_json("quota", "delete", *whose, "consumer_byte_rate", "--yes", *as_admin) == {
+        "user": "<default>",
+        "client_id": topic_name,
+        "ip": None,
+        "limits": {"consumer_byte_rate": 2048},
+        "applied": True,
+    }
     rows = [row.split() for row in run_klamm("quota", "list", *as_admin).stdout.decode().splitlines()]
     assert [row for row in rows if topic_name in row] == [
         ["<default>", topic_name, "-", "producer_byte_rate", "10000000"]

@@ -11,6 +11,7 @@ import pytest
 
 import klamm
 from klamm import TopicPartition
+from klamm.cli.connecting import Target
 from klamm.testing import Cluster
 from tests.support.backlogs import fill, member, open_transaction
 from tests.support.cli import PROGRAM, klamm_json, run_klamm
@@ -72,7 +73,9 @@ def test_a_topic_from_its_creation_to_its_deletion(server, admin, run, ask, topi
     run("topic", "alter", name, "--partitions", 3, "--set", "retention.ms=86400000")
     wait_until(lambda: setting(admin, name, "retention.ms") == "86400000")
     trimmed = ask("topic", "trim", name, "--partition", 0, "--before", 2, "--yes")
-    assert trimmed["partitions"] == [{"partition": 0, "old_start": 0, "new_start": 2, "records": 2}]
+    assert trimmed["partitions"] == [
+        {"partition": 0, "old_start_offset": 0, "new_start_offset": 2, "records": 2}
+    ]
 
     described = ask("topic", "describe", name)
     assert described["settings"] == {"cleanup.policy": "compact,delete", "retention.ms": "86400000"}
@@ -259,6 +262,26 @@ def test_an_empty_address_is_refused_and_no_other_cluster_is_asked(broker, tmp_p
     file = tmp_path / "client.properties"
     file.write_text(f"bootstrap.servers={broker.bootstrap_servers}\n")
     run_klamm("topic", "list", "-b", "", "--command-config", file, servers=broker.bootstrap_servers, status=2)
+
+
+@pytest.mark.parametrize(
+    ("variable", "text", "culprit"),
+    [
+        (None, "# To be filled in.\n", "The config file"),
+        (None, "client.id=ops\nbootstrap.servers=\n", "bootstrap.servers in"),
+        ("", "client.id=ops\n", "KLAMM_BOOTSTRAP_SERVERS"),
+    ],
+)
+def test_what_came_out_empty_never_means_the_default_address(variable, text, culprit, tmp_path, monkeypatch):
+    """It only makes a Target, which connects to nothing: a failure here cannot reach a developer's broker."""
+    monkeypatch.delenv("KLAMM_BOOTSTRAP_SERVERS", raising=False)
+    if variable is not None:
+        monkeypatch.setenv("KLAMM_BOOTSTRAP_SERVERS", variable)
+    file = tmp_path / "client.properties"
+    file.write_text(text)
+    with pytest.raises(klamm.errors.ConfigError, match=f"^{culprit} .*is empty"):
+        Target(None, str(file))
+    assert Target("127.0.0.1:1", str(file)).servers == "127.0.0.1:1"
 
 
 @pytest.mark.parametrize("line", ["group describe g --sample 1 --no-sample", "bench --seconds nan"])

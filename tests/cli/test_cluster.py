@@ -50,15 +50,24 @@ def test_balance_shows_its_plan_asks_and_then_evens_out_replicas_and_leaders(clu
     refused = run("balance", "--replication-factor", 2, status=2)
     assert b"Replicas to copy: 8 " in refused.stdout
     assert b"Pass --yes" in refused.stderr
-    assert len(ask("balance", "--dry-run")["moves"]) == 4
+    planned = ask("balance", "--dry-run")
+    assert (len(planned["moves"]), planned["applied"], planned["finished"]) == (4, False, False)
     assert replicas_of(admin, "orders") == [[1]] * 6
 
-    assert ask("balance", "--replication-factor", 2, "--yes")["state"] == "done"
+    done = ask("balance", "--replication-factor", 2, "--yes")
+    assert (done["applied"], done["finished"]) == (True, True)
     wait_until(lambda: Counter(leaders(admin, "orders")) == {1: 2, 2: 2, 3: 2})
     wait_until_unthrottled(admin)
     assert [(b["replicas"], b["preferred_leaders"]) for b in ask("describe")["brokers"]] == [(4, 2)] * 3
     assert len(cluster.records("orders")) == RECORDS
     assert run("balance").stdout == b"Nothing needs to move.\n"
+
+
+def test_a_plan_warns_of_each_topic_that_it_shrinks_below_its_minimum_in_sync(admin, run):
+    admin.create_topic("payments", replication_factor=3, config={"min.insync.replicas": 3})
+    admin.create_topic("orders", replication_factor=3)
+    (warning,) = run("balance", "--replication-factor", 2, "--dry-run", "--json").stderr.splitlines()
+    assert b"payments will have 2 replicas, below its min.insync.replicas of 3" in warning
 
 
 def test_an_interrupted_drain_is_finished_by_another_and_the_broker_removed(cluster, admin, run, ask):
@@ -94,9 +103,10 @@ def test_an_interrupted_drain_is_finished_by_another_and_the_broker_removed(clus
     assert len(cluster.records("orders")) == RECORDS
 
 
-def test_throttles_that_outlasted_their_moves_are_cleared_by_the_next_run(admin, run):
+def test_throttles_that_outlasted_their_moves_are_cleared_by_the_next_run(admin, run, ask):
     admin.create_topic("orders", assignments=[[3]])
-    run("drain", 3, "--yes", "--no-wait")
+    started = ask("drain", 3, "--yes", "--no-wait")
+    assert (started["applied"], started["finished"], started["cordoned"]) == (True, False, True)
     wait_until(lambda: not admin.list_partition_reassignments() and len(throttles(admin)) == 4)
     run("drain", 3, "--yes")
     wait_until_unthrottled(admin)

@@ -125,8 +125,8 @@ def test_mistakes_are_named(lone):
         (errors.TopicAlreadyExists, "orders", lambda: lone.create_topic("orders")),
         (errors.UnknownTopicOrPartition, "no topic 'order'", lambda: lone.records("order")),
         (errors.UnknownTopicOrPartition, "no partition 1", lambda: lone.leader("orders", 1)),
-        (errors.InvalidConfig, "1 or more", lambda: Cluster(brokers=0)),
-        (errors.KlammError, "closed", lambda: lone.close() or lone.records("orders")),
+        (errors.ConfigError, "1 or more", lambda: Cluster(brokers=0)),
+        (errors.IllegalState, "closed", lambda: lone.close() or lone.records("orders")),
     ]:
         with pytest.raises(error, match=complaint):
             call()

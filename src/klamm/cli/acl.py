@@ -7,8 +7,9 @@ from click import Group, argument, option
 
 from klamm.cli.arguments import connection_options, dry_run_option, json_option, yes_option
 from klamm.cli.connecting import Target
-from klamm.cli.output import confirm, note, print_json, print_table
+from klamm.cli.output import agreed, print_json, print_table, report
 from klamm.cli.status import fail
+from klamm.ops.wording import counted
 
 if TYPE_CHECKING:
     from klamm import Acl
@@ -75,7 +76,11 @@ def list_acls(
 
     resources = acls.resources(topics, groups, transactional_ids, cluster)
     with Target(bootstrap, command_config).admin() as admin:
-        _print([acl for acl in admin.list_acls() if acls.applies(acl, principal, resources)], as_json)
+        rules = [acl for acl in admin.list_acls() if acls.applies(acl, principal, resources)]
+    if as_json:
+        print_json([asdict(rule) for rule in rules])
+    else:
+        _show(rules)
 
 
 @app.command()
@@ -126,7 +131,9 @@ def add(
     if not dry_run:
         with Target(bootstrap, command_config).admin() as admin:
             admin.create_acls(rules)
-    _print(rules, as_json)
+    if not as_json:
+        _show(rules)
+    _report("Added", rules, as_json, not dry_run)
 
 
 @app.command()
@@ -181,20 +188,16 @@ def remove(
         rules = selection.among(admin.list_acls())
         if not rules:
             fail("No rule matches, so nothing was removed. `klamm acl list` shows what there is.")
-        if not as_json:
-            _print(rules, as_json)
-        elif not (yes or dry_run):
-            for rule in rules:
-                note(str(rule))
-        if not dry_run:
-            confirm(f"Remove {'this rule' if len(rules) == 1 else f'these {len(rules)} rules'}?", yes)
+        question = f"Remove {'this rule' if len(rules) == 1 else f'these {len(rules)} rules'}?"
+        if is_applied := agreed(lambda: _show(rules), question, yes=yes, dry_run=dry_run, as_json=as_json):
             admin.delete_acls(rules)
-    if as_json:
-        _print(rules, as_json)
+    _report("Removed", rules, as_json, is_applied)
 
 
-def _print(rules: "list[Acl]", as_json: bool) -> None:
-    if as_json:
-        print_json([asdict(rule) for rule in rules])
-    else:
-        print_table(_HEADER, map(astuple, rules))
+def _show(rules: "list[Acl]") -> None:
+    print_table(_HEADER, map(astuple, rules))
+
+
+def _report(verb: str, rules: "list[Acl]", as_json: bool, is_applied: bool) -> None:
+    result = {"acls": [asdict(rule) for rule in rules]}
+    report(as_json, result, f"{verb} {counted(len(rules), 'rule')}.", is_applied)

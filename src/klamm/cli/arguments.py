@@ -14,6 +14,7 @@ from klamm.cli.status import WRONG_USAGE, fail
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., None])
 
+SERVERS_VARIABLE: Final = "KLAMM_BOOTSTRAP_SERVERS"
 # A shell completes it. The command says itself what is wrong with the file.
 ANY_PATH: Final = click.Path(readable=False)
 # What the protocol's fields hold.
@@ -25,7 +26,7 @@ _bootstrap_option = option(
     "--bootstrap-server",
     "bootstrap",
     metavar="HOST:PORT",
-    envvar="KLAMM_BOOTSTRAP_SERVERS",
+    envvar=SERVERS_VARIABLE,
     show_envvar=True,
     help="Brokers to ask first, separated by commas. Default: 127.0.0.1:9092",
 )

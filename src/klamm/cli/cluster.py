@@ -5,7 +5,14 @@ from typing import TYPE_CHECKING
 
 from click import Group, IntRange, argument, option
 
-from klamm.cli.arguments import connection_options, dry_run_option, json_option, parse_partitions, yes_option
+from klamm.cli.arguments import (
+    INT32_MAX,
+    connection_options,
+    dry_run_option,
+    json_option,
+    parse_partitions,
+    yes_option,
+)
 from klamm.cli.completion import topic_names
 from klamm.cli.connecting import Target, fail_missing, find_partitions, find_topic
 from klamm.cli.move_arguments import no_wait_option, throttle_option
@@ -16,7 +23,7 @@ if TYPE_CHECKING:
     from klamm.client.types import TopicPartition
     from klamm.ops.moves.layout import Layout
 
-node_argument = argument("node", type=IntRange(0, 2**31 - 1), help="A broker's id.")
+node_argument = argument("node", type=IntRange(0, INT32_MAX), help="A broker's id.")
 
 app = Group("cluster", help="Look at the brokers, spread the load over them, and retire one.")
 
@@ -227,7 +234,7 @@ def drain(
                 reason = "lacks the setting cordoned.log.dirs" if node in layout.up else "is down"
                 note(f"Broker {node} {reason}, so new topics are not kept off it.")
             run.carry_out(elect=held)
-        run.report(is_cordoned=is_cordoned)
+        run.report(cordoned=is_cordoned)
         if offline:
             fail(
                 f"{_some(sorted(offline))} cannot be moved, for want of a leader. Start a broker that holds "

@@ -1,10 +1,12 @@
 """Opens clients from `--bootstrap-server` and `--command-config`."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Final, NoReturn, TypeVar
 
 import klamm
+from klamm.cli.arguments import SERVERS_VARIABLE
 from klamm.cli.status import fail
 from klamm.errors import ConfigError, InvalidTopic, KlammError, TimedOut, UnknownTopicOrPartition
 
@@ -38,7 +40,7 @@ class Target:
             # Here, so that the file is not blamed for it, and `-b "$UNSET"` does not reach another cluster.
             parse_servers(bootstrap)
         in_file = self._file and self._file.values.get("bootstrap.servers")
-        self.servers = bootstrap or in_file or DEFAULT_SERVERS
+        self.servers = bootstrap or in_file or self._default_servers()
         self._has_answered = False
 
     @property
@@ -88,6 +90,18 @@ class Target:
             "isolation.level": "read_committed",
         }
         return self._open(klamm.Consumer.from_config, config | looking)
+
+    def _default_servers(self) -> str:
+        """What should have named a cluster and came out empty must not send a command to another."""
+        if SERVERS_VARIABLE in os.environ:
+            empty = SERVERS_VARIABLE
+        elif self._file is not None and not self._file.values:
+            empty = f"The config file {self._file.file!r}"
+        elif self._file is not None and "bootstrap.servers" in self._file.values:
+            empty = f"bootstrap.servers in {self._file.file!r}"
+        else:
+            return DEFAULT_SERVERS
+        raise ConfigError(f"{empty} is empty. Name the cluster there, or with -b HOST:PORT.")
 
     def _reach(self) -> None:
         if not self._has_answered:

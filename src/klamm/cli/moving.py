@@ -5,14 +5,15 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from klamm.cli.output import DRY_RUN, agreed, note, print_json, print_table, progress, say
+from klamm.cli.output import DRY_RUN, agreed, note, print_json, print_table, progress, say, warn_of
 from klamm.client.admin.admin import Admin
 from klamm.client.types import TopicPartition
 from klamm.ops import wording
+from klamm.ops.gaps import Gaps
 from klamm.ops.moves import running
 from klamm.ops.moves.layout import Layout, read_layout
 from klamm.ops.moves.planning import Assignment
-from klamm.ops.moves.running import Move
+from klamm.ops.moves.running import Move, below_min_insync
 from klamm.ops.moves.throttles import clear_throttles, throttled_topics
 
 
@@ -35,13 +36,14 @@ class Run:
         self._layout = layout
         self._wanted = wanted
         self._options = options
-        self._state = "planned"
+        self._is_finished = False
 
     def agree(self) -> bool:
         """Show the plan and ask. False for a dry run."""
         options = self._options
         if not self.moves:
             return not options.dry_run
+        _warn_of_few_replicas(self._admin, self.moves)
         return agreed(
             self._show, "Go ahead?", yes=options.yes, dry_run=options.dry_run, as_json=options.as_json
         )
@@ -52,7 +54,6 @@ class Run:
         try:
             if moves:
                 running.start(admin, self._layout, moves, options.throttle if options.throttle > 0 else None)
-                self._state = "started"
                 if options.no_wait:
                     return
                 self._follow()
@@ -66,21 +67,24 @@ class Run:
             raise
         if refusals:
             note(f"Preferred leaders that are not in sync yet: {len(refusals)}. See `klamm cluster elect`.")
-        self._state = "done"
+        self._is_finished = True
 
     def report(self, **more: object) -> None:
+        is_applied = not self._options.dry_run
         if self._options.as_json:
             moves = [
                 {"topic": topic, "partition": index, "from": origin, "to": target, "size_bytes": size}
                 for (topic, index), origin, target, size, _ in self.moves
             ]
-            print_json({"state": self._state, "moves": moves, **more})
+            print_json({"moves": moves, **more, "applied": is_applied, "finished": self._is_finished})
         elif not self.moves:
             say("Nothing needs to move.")
-        elif self._state == "started":
-            say("Started. Run this again without --no-wait to follow the moves, and to clear the throttles.")
+        elif not is_applied:
+            say(DRY_RUN)
+        elif self._is_finished:
+            say("Done.")
         else:
-            say("Done." if self._state == "done" else DRY_RUN)
+            say("Started. Run this again without --no-wait to follow the moves, and to clear the throttles.")
 
     def _follow(self) -> None:
         missing: list[int] = []
@@ -120,6 +124,17 @@ def clear_up(admin: Admin, concerned: Iterable[TopicPartition], moved: Iterable[
     left = throttled_topics(admin, {partition.topic for partition in concerned})
     if not clear_throttles(admin, left | {partition.topic for partition in moved}):
         note("Other moves are under way, so the throttles that they need are left.")
+
+
+def _warn_of_few_replicas(admin: Admin, moves: Sequence[Move]) -> None:
+    gaps = Gaps()
+    for topic, replicas, minimum in below_min_insync(admin, moves, gaps):
+        note(
+            f"Warning: {topic} will have {wording.counted(replicas, 'replica')}, below its "
+            f"min.insync.replicas of {minimum}. acks=all will then wait for fewer copies, or on an older "
+            "Kafka fail."
+        )
+    warn_of(gaps.reasons)
 
 
 def _show_brokers(layout: Layout, moves: Sequence[Move]) -> None:

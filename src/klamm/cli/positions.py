@@ -61,5 +61,6 @@ def resolve_position(
     if isinstance(position, AtOffset):
         starts = admin.list_offsets(partitions, "earliest")
         return {each: max(min(position.offset, ends[each]), starts[each]) for each in partitions}
-    found = admin.offsets_for_times(partitions, position.timestamp_ms, isolation_level=isolation_level)
+    times = dict.fromkeys(partitions, position.timestamp_ms)
+    found = admin.offsets_for_times(times, isolation_level=isolation_level)
     return {each: ends[each] if first is None else first.offset for each, first in found.items()}

@@ -1,17 +1,13 @@
 """`klamm quota`: how much a user or a client may ask of each broker."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
 from click import Group, argument, option
 
 from klamm.cli.arguments import connection_options, dry_run_option, json_option, yes_option
 from klamm.cli.connecting import Target
-from klamm.cli.output import confirm, print_json, print_table
+from klamm.cli.output import confirm, print_json, print_table, report, say
 from klamm.cli.status import WRONG_USAGE, fail
-
-if TYPE_CHECKING:
-    from klamm import Quota
 
 user_option = option("--user", metavar="NAME", help="A user's name, or '<default>'.")
 client_id_option = option("--client-id", metavar="NAME", help="A client.id, or '<default>'.")
@@ -33,7 +29,14 @@ def list_quotas(bootstrap: str | None, command_config: str | None, as_json: bool
       klamm quota list
     """
     with Target(bootstrap, command_config).admin() as admin:
-        _print(admin.list_quotas(), as_json)
+        quotas = admin.list_quotas()
+    if as_json:
+        print_json([asdict(quota) for quota in quotas])
+    else:
+        rows = [
+            (q.user, q.client_id, q.ip, key, _text(value)) for q in quotas for key, value in q.limits.items()
+        ]
+        print_table(("user", "client-id", "ip", "key", "value"), rows)
 
 
 @app.command("set")
@@ -58,7 +61,7 @@ def set_quota(
     command_config: str | None,
     as_json: bool,
 ) -> None:
-    """Set limits, which hold for each broker, and print them. The others stay.
+    """Set limits, which hold for each broker. The others stay.
 
     '<default>' stands for each user or client id that has no limit of its own.
 
@@ -73,7 +76,7 @@ def set_quota(
     values = dict(map(_limit, limits))
     with Target(bootstrap, command_config).admin() as admin:
         admin.alter_quota(values, user=user, client_id=client_id, ip=ip)
-    _print([Quota(user, client_id, ip, values)], as_json)
+    report(as_json, asdict(Quota(user, client_id, ip, values)), f"Set {_listed(values)}.")
 
 
 @app.command()
@@ -96,7 +99,7 @@ def delete(
     command_config: str | None,
     as_json: bool,
 ) -> None:
-    """Delete limits, and print them. It asks first.
+    """Delete limits. It asks first.
 
     \b
     Examples:
@@ -115,10 +118,12 @@ def delete(
                 f"There is no such {' or '.join(missing) or 'quota'}. `klamm quota list` shows what there is."
             )
         chosen = {key: held[key] for key in keys or held}
+        if dry_run and not as_json:
+            say(f"To delete: {_listed(chosen)}")
         if not dry_run:
-            confirm(f"Delete {', '.join(f'{key}={_text(value)}' for key, value in chosen.items())}?", yes)
+            confirm(f"Delete {_listed(chosen)}?", yes)
             admin.alter_quota(dict.fromkeys(chosen), user=user, client_id=client_id, ip=ip)
-    _print([Quota(user, client_id, ip, chosen)], as_json)
+    report(as_json, asdict(Quota(user, client_id, ip, chosen)), f"Deleted {_listed(chosen)}.", not dry_run)
 
 
 def _check_whose(user: str | None, client_id: str | None, ip: str | None) -> None:
@@ -145,11 +150,5 @@ def _text(value: float) -> str:
     return f"{value:.0f}" if value.is_integer() else str(value)
 
 
-def _print(quotas: "list[Quota]", as_json: bool) -> None:
-    if as_json:
-        print_json([asdict(quota) for quota in quotas])
-    else:
-        rows = [
-            (q.user, q.client_id, q.ip, key, _text(value)) for q in quotas for key, value in q.limits.items()
-        ]
-        print_table(("user", "client-id", "ip", "key", "value"), rows)
+def _listed(limits: dict[str, float]) -> str:
+    return ", ".join(f"{key}={_text(value)}" for key, value in limits.items())

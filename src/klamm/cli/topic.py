@@ -266,14 +266,19 @@ def trim(
                     f"{each} ends at offset {cut}. Choose with --partition, or empty it with --before latest."
                 )
         rows = [
-            {"partition": p.partition, "old_start": starts[p], "new_start": cut, "records": cut - starts[p]}
+            {
+                "partition": p.partition,
+                "old_start_offset": starts[p],
+                "new_start_offset": cut,
+                "records": cut - starts[p],
+            }
             for p, cut in cuts.items()
         ]
         count = sum(row["records"] for row in rows)
         columns = {
             "partition": "partition",
-            "start": "old_start",
-            "new-start": "new_start",
+            "start": "old_start_offset",
+            "new-start": "new_start_offset",
             "records": "records",
         }
         is_applied = agreed(

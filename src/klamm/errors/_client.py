@@ -4,11 +4,11 @@ from klamm.errors._base import KlammError
 
 
 class ConfigError(KlammError, ValueError):
-    """An option that is misspelt, has a bad value, contradicts another or cannot be honoured."""
+    """An option or setting that is misspelt, has a bad value, contradicts another or cannot be honoured."""
 
 
 class IllegalState(KlammError, RuntimeError):
-    """A call that the client's present state does not allow."""
+    """A call that the present state of a client, or of a test's cluster, does not allow."""
 
 
 class ClientClosed(IllegalState):
@@ -16,7 +16,7 @@ class ClientClosed(IllegalState):
 
 
 class UsedAfterFork(IllegalState):
-    """The client belongs to the parent of this process."""
+    """The client or cluster belongs to the parent of this process."""
 
 
 class TimedOut(KlammError, TimeoutError):

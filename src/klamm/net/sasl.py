@@ -16,9 +16,12 @@ from typing import Final, TypeAlias
 from klamm.errors import SaslAuthenticationFailed
 
 SCRAM_HASHES: Final = {"SCRAM-SHA-256": "sha256", "SCRAM-SHA-512": "sha512"}
+# As the requests that manage users number them.
+SCRAM_BY_NUMBER: Final = dict(enumerate(SCRAM_HASHES, start=1))
 MECHANISMS: Final = ("PLAIN", *SCRAM_HASHES)
 # With fewer, an impostor would get a proof that makes guessing the password cheap.
 MIN_ITERATIONS: Final = 4096
+MAX_STORED_ITERATIONS: Final = 16_384
 # Four times what Kafka's API stores. The event loop waits for them, some tens of milliseconds at this count.
 MAX_ITERATIONS: Final = 65_536
 

@@ -49,9 +49,9 @@ def _batch(batch: Batch) -> Item:
         "producer_id": header.producer_id,
         "producer_epoch": header.producer_epoch,
         "base_sequence": header.base_sequence,
-        "transactional": header.is_transactional,
-        "control": header.is_control,
-        "log_append_time": header.has_log_append_time,
+        "is_transactional": header.is_transactional,
+        "is_control": header.is_control,
+        "has_log_append_time": header.has_log_append_time,
         "delete_horizon": header.base_timestamp if header.attributes & DELETE_HORIZON else None,
     }
 

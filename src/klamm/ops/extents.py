@@ -46,7 +46,7 @@ def sizes_on_leaders(
 ) -> dict[TopicPartition, int]:
     leaders = {p.topic_partition: p.leader for topic in topics for p in topic.partitions}
     return {
-        replica.topic_partition: replica.size
+        replica.topic_partition: replica.size_bytes
         for node_id, of_broker in directories.items()
         for directory in of_broker
         for replica in directory.replicas

@@ -58,6 +58,6 @@ def would_delete(
         if gaps.reasons or any(size > new.bytes for size in sizes.values()):
             return True
     if new.ms is not None and (old.ms is None or new.ms < old.ms):
-        oldest = admin.offsets_for_times(filled, 0).values()
+        oldest = admin.offsets_for_times(dict.fromkeys(filled, 0)).values()
         return any(first is not None and first.timestamp < now_ms - new.ms for first in oldest)
     return False

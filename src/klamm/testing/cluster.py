@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Final, Self
 
-from klamm.broker.embedded.settings import as_text, embedded_config, in_python_terms
+from klamm.broker.embedded.settings import embedded_config, in_python_terms
 from klamm.broker.embedded.thread import BrokerThread
 from klamm.client.consumer.record import Record
-from klamm.errors import InvalidConfig, KafkaError
+from klamm.errors import ConfigError, KafkaError
+from klamm.protocol.settings import as_texts
 from klamm.testing.ageing import advance_time
 from klamm.testing.nodes import run_nodes
 from klamm.testing.reading import read_topic
@@ -29,8 +30,8 @@ class Cluster:
 
     def __init__(self, brokers: int = 1, *, config: Mapping[str, object] | None = None) -> None:
         if not isinstance(brokers, int) or brokers < 1:
-            raise InvalidConfig(f"brokers must be 1 or more, not {brokers!r}.")
-        settings = embedded_config({**DEFAULTS, **(config or {})}, brokers=brokers)
+            raise ConfigError(f"brokers must be 1 or more, not {brokers!r}.")
+        settings = embedded_config({**DEFAULTS, **as_texts(config)}, brokers=brokers)
         with in_python_terms():
             self._thread = BrokerThread(run_nodes(settings))
 
@@ -57,7 +58,7 @@ class Cluster:
             -1 if partitions is None else partitions,
             -1 if replication_factor is None else replication_factor,
         )
-        settings = {key: as_text(value) for key, value in (config or {}).items()}
+        settings = as_texts(config)
         self._thread.call(lambda nodes: nodes.create_topic(name, *counts, settings))
 
     def records(self, topic: str) -> list[Record[bytes, bytes]]:

@@ -23,7 +23,7 @@ from klamm.broker.metadata.stores.embedded import Database, EmbeddedStore
 from klamm.broker.nodes import node_config
 from klamm.broker.replication.leader import Leader
 from klamm.client.retry import error_for
-from klamm.errors import KlammError, LeaderNotAvailable
+from klamm.errors import IllegalState, KlammError, LeaderNotAvailable
 from klamm.net.address import Address
 from klamm.net.sockets import SocketNetwork
 from klamm.protocol.messages import create_topics
@@ -172,7 +172,7 @@ class Nodes:
 
     def _any(self) -> Services:
         if not self.running:
-            raise KlammError("Every broker has been killed. Restart one first.")
+            raise IllegalState("Every broker has been killed. Restart one first.")
         return self.services()[0]
 
     def _check_id(self, node_id: int) -> None:

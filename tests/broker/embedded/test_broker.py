@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import klamm
-from klamm.errors import InvalidConfig, KlammError
+from klamm.errors import ConfigError, KlammError
 from klamm.net.address import Address
 from tests.support.leftovers import nothing_left_behind
 from tests.support.transactions import RawProducer
@@ -70,7 +70,7 @@ def test_a_data_directory_keeps_records_for_the_next_broker(tmp_path, process):
 def test_settings_come_from_the_arguments_and_not_the_environment(monkeypatch):
     monkeypatch.setenv("KLAMM_CFG_NUM_PARTITIONS", "9")
     with (
-        klamm.Broker(config={"delete.topic.enable": False}) as broker,
+        klamm.Broker(config={"delete.topic.enable": False, "num.partitions": None}) as broker,
         klamm.Admin(broker.bootstrap_servers) as admin,
     ):
         config = admin.describe_broker_config(1)
@@ -88,7 +88,7 @@ def test_settings_come_from_the_arguments_and_not_the_environment(monkeypatch):
     ],
 )
 def test_bad_arguments_are_refused(arguments, complaint):
-    with pytest.raises(InvalidConfig, match=complaint):
+    with pytest.raises(ConfigError, match=complaint):
         klamm.Broker(**arguments)
 
 

@@ -146,8 +146,8 @@ def test_offsets_are_found_by_position_and_time_and_records_deleted(admin, wire,
     for later in (0, 20, 10):
         wire.produce(first.topic, batch_of(b"v", timestamp=start + later))
     assert admin.list_offsets([first, empty]) == {first: 3, empty: 0}
-    assert admin.offsets_for_times([first, empty], start + 5) == {first: (1, start + 20), empty: None}
-    assert admin.offsets_for_times([first], "max") == {first: (1, start + 20)}
+    assert admin.offsets_for_times({first: start + 5, empty: start}) == {first: (1, start + 20), empty: None}
+    assert admin.offsets_for_times({first: "max"}) == {first: (1, start + 20)}
     assert admin.delete_records({first: 2}) == {first: 2}
     assert admin.list_offsets([first], "earliest") == {first: 2}
 

@@ -3,10 +3,11 @@
 from klamm.broker.api.admin import carry_out, error_of
 from klamm.broker.api.context import Call, Services
 from klamm.broker.metadata.changes import ScramCredentialsSet
-from klamm.broker.metadata.credentials import MECHANISMS, delete_credential, set_credential
+from klamm.broker.metadata.credentials import delete_credential, set_credential
 from klamm.broker.metadata.image import Image
 from klamm.broker.metadata.outcomes import decide_each, repeated
 from klamm.errors import DuplicateResource, ResourceNotFound
+from klamm.net.sasl import SCRAM_BY_NUMBER
 from klamm.protocol.messages.alter_user_scram_credentials import (
     AlterUserScramCredentialsRequest,
     AlterUserScramCredentialsResponse,
@@ -36,7 +37,7 @@ def handle_describe_user_scram_credentials(
             return DescribeUserScramCredentialsResult(user, ResourceNotFound.code, "There is no such user.")
         credentials = [
             CredentialInfo(number, known[user][mechanism].iterations)
-            for number, mechanism in MECHANISMS.items()
+            for number, mechanism in SCRAM_BY_NUMBER.items()
             if mechanism in known[user]
         ]
         return DescribeUserScramCredentialsResult(user, 0, None, credentials)

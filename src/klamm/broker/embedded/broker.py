@@ -8,7 +8,7 @@ from klamm.broker.embedded.child import BrokerProcess
 from klamm.broker.embedded.lone import run_alone
 from klamm.broker.embedded.settings import embedded_config, in_python_terms
 from klamm.broker.embedded.thread import BrokerThread
-from klamm.errors import InvalidConfig
+from klamm.errors import ConfigError
 from klamm.net.address import Address
 
 
@@ -30,7 +30,7 @@ class Broker:
     ) -> None:
         settings = embedded_config(config or {}, port=port)
         if data_dir == "":
-            raise InvalidConfig("data_dir is empty. Name a directory, or pass None for a temporary one.")
+            raise ConfigError("data_dir is empty. Name a directory, or pass None for a temporary one.")
         # The program may change its directory later.
         path = None if data_dir is None else os.path.abspath(data_dir)
         self._running: BrokerProcess | BrokerThread[Address]

@@ -6,7 +6,8 @@ from typing import Final
 
 from klamm.broker.config.broker import BrokerConfig
 from klamm.broker.config.loading import Flags, load
-from klamm.errors import InvalidConfig, KlammError
+from klamm.errors import ConfigError, InvalidConfig, KlammError
+from klamm.protocol.settings import as_texts
 
 # Brokers that share a process with their store cannot lose it. They must outlast a stop in a debugger.
 DEFAULTS: Final = {"broker.session.timeout.ms": 24 * 3600 * 1000}
@@ -24,29 +25,28 @@ def embedded_config(
 ) -> BrokerConfig:
     """All but the data directory. The environment is not read: it is the surrounding program's."""
     if not isinstance(port, int) or not 0 <= port < 2**16:
-        raise InvalidConfig(f"port must be from 0 to 65535, not {port!r}. 0 picks a free one.")
+        raise ConfigError(f"port must be from 0 to 65535, not {port!r}. 0 picks a free one.")
     for key, remedy in _NOT_SETTINGS.items():
         if key in settings:
-            raise InvalidConfig(f"An embedded broker does not take {key}. {remedy}")
-    assignments = [f"{key}={as_text(value)}" for key, value in {**DEFAULTS, **settings}.items()]
+            raise ConfigError(f"An embedded broker does not take {key}. {remedy}")
+    assignments = [f"{key}={text}" for key, text in (as_texts(DEFAULTS) | as_texts(settings)).items()]
     with in_python_terms():
         return load(Flags(listen=f"127.0.0.1:{port}", brokers=brokers), assignments, {}, None)
 
 
-def as_text(value: object) -> str:
-    if isinstance(value, list | tuple):
-        return ",".join(map(str, value))
-    return str(value).lower() if isinstance(value, bool) else str(value)
-
-
 @contextmanager
 def in_python_terms() -> Iterator[None]:
-    """A broker's remedies name the flags of `klamm serve`, which a caller in Python has not used."""
+    """A broker's remedies name the flags of `klamm serve`, which a caller in Python has not used.
+
+    A bad setting becomes ConfigError, as a client's bad option is. InvalidConfig is an answer on the wire.
+    """
     try:
         yield
     except KlammError as error:
         message = str(error)
         for flag, argument in _IN_PYTHON.items():
             message = message.replace(flag, argument)
+        if isinstance(error, InvalidConfig):
+            raise ConfigError(message) from None
         error.args = (message,)
         raise

@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Generic, TypeVar
 
 from klamm import exiting
-from klamm.errors import KlammError
+from klamm.errors import IllegalState, UsedAfterFork
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -46,9 +46,9 @@ class BrokerThread(Generic[T]):
 
     def call(self, work: Callable[[T], Awaitable[R]]) -> R:
         if self._is_closed:
-            raise KlammError("The brokers are closed.")
+            raise IllegalState("The brokers are closed.")
         if os.getpid() != self._process_id:
-            raise KlammError("The brokers run in the parent of this process, and only it can control them.")
+            raise UsedAfterFork("The brokers run in the parent of this process, which alone controls them.")
 
         async def run() -> R:
             return await work(self.value)

@@ -7,13 +7,9 @@ from typing import Final
 from klamm.broker.metadata.changes import ScramCredentialsSet
 from klamm.broker.metadata.image import Image, ScramCredential, quoted
 from klamm.errors import ResourceNotFound, UnacceptableCredential, UnsupportedSaslMechanism
-from klamm.net.sasl import MIN_ITERATIONS, SCRAM_HASHES
+from klamm.net.sasl import MAX_STORED_ITERATIONS, MIN_ITERATIONS, SCRAM_BY_NUMBER, SCRAM_HASHES
 
-ITERATIONS: Final = range(MIN_ITERATIONS, 16384 + 1)
-
-
-# By their numbers in Kafka's protocol.
-MECHANISMS: Final = {1: "SCRAM-SHA-256", 2: "SCRAM-SHA-512"}
+ITERATIONS: Final = range(MIN_ITERATIONS, MAX_STORED_ITERATIONS + 1)
 
 
 def set_credential(
@@ -43,6 +39,6 @@ def delete_credential(image: Image, user: str, number: int) -> list[ScramCredent
 def _mechanism(user: str, number: int) -> str:
     if not user:
         raise UnacceptableCredential("The user's name is empty.")
-    if number not in MECHANISMS:
+    if number not in SCRAM_BY_NUMBER:
         raise UnsupportedSaslMechanism(f"Use SCRAM-SHA-256 (1) or SCRAM-SHA-512 (2), not mechanism {number}.")
-    return MECHANISMS[number]
+    return SCRAM_BY_NUMBER[number]

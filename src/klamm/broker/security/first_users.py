@@ -4,16 +4,16 @@ import secrets
 
 from klamm.broker.config.broker import BrokerConfig
 from klamm.broker.metadata.changes import Change, apply
-from klamm.broker.metadata.credentials import MECHANISMS, set_credential
+from klamm.broker.metadata.credentials import set_credential
 from klamm.broker.metadata.image import Image
-from klamm.net.sasl import MIN_ITERATIONS, salt_password
+from klamm.net.sasl import MIN_ITERATIONS, SCRAM_BY_NUMBER, salt_password
 
 
 def missing_users(config: BrokerConfig, image: Image) -> list[Change]:
     """A credential that exists is left alone, so a password that was changed since stays changed."""
     changes: list[Change] = []
     for sasl in filter(None, (listener.sasl for listener in config.listeners)):
-        for number, mechanism in MECHANISMS.items():
+        for number, mechanism in SCRAM_BY_NUMBER.items():
             login = sasl.logins.get(mechanism)
             if login is None or mechanism in image.scram_credentials.get(login.username, {}):
                 continue

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Final
 
+from klamm.client import arguments
 from klamm.client.admin.core import (
     AdminCore,
     Change,
@@ -10,7 +11,6 @@ from klamm.client.admin.core import (
     by_topic,
     indexes_by_topic,
     known,
-    topic_partitions,
 )
 from klamm.client.admin.results import (
     BrokerDescription,
@@ -95,7 +95,7 @@ class ClusterCalls(AdminCore):
                 TopicPartition(t.name or "", p.partition_index) for t in topics for p in t.partitions
             )
         final = (UnknownTopicOrPartition, PreferredLeaderNotAvailable, EligibleLeadersNotAvailable)
-        outcomes = Outcomes[TopicPartition, bool](topic_partitions(partitions), final)
+        outcomes = Outcomes[TopicPartition, bool](arguments.partitions(partitions), final)
 
         async def ask(pending: list[TopicPartition]) -> None:
             wanted = [elect_leaders.TopicPartitions(*entry) for entry in indexes_by_topic(pending)]
@@ -117,7 +117,7 @@ class ClusterCalls(AdminCore):
     ) -> None:
         """Start to move partitions to these brokers, the preferred leader first. None cancels a move."""
         outcomes = Outcomes[TopicPartition, None](
-            topic_partitions(replicas), final=(UnknownTopicOrPartition,)
+            arguments.partitions(replicas), final=(UnknownTopicOrPartition,)
         )
         change = Change()
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Final
 
-from klamm.client.admin.core import AdminCore, Outcomes, as_text, names
+from klamm.client.admin.core import AdminCore, Outcomes, names
 from klamm.client.admin.results import ConfigEntry
 from klamm.client.brokers import ANY
 from klamm.client.retry import check
@@ -11,6 +11,7 @@ from klamm.errors import UnknownTopicOrPartition
 from klamm.protocol.messages import alter_configs as legacy
 from klamm.protocol.messages import describe_configs
 from klamm.protocol.messages import incremental_alter_configs as incremental
+from klamm.protocol.settings import as_text
 
 _TOPIC: Final = 2
 _BROKER: Final = 4

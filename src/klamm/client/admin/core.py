@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Annotated, Any, Final, Generic, TypeVar, Unpack
 
+from klamm.client import arguments
 from klamm.client.brokers import ANY, Brokers
 from klamm.client.link import Link
 from klamm.client.options import ClientOptions, Option, Servers, parse_servers, resolve
@@ -148,9 +149,8 @@ class AdminCore:
             )
         if self._is_closed:
             raise ClientClosed("The admin client is closed.")
-        if timeout is not None and not timeout >= 0:
-            raise ValueError(f"timeout is in seconds, and must be 0 or more, not {timeout!r}.")
-        return deadline_in(self._options["default_api_timeout_ms"] / 1000 if timeout is None else timeout)
+        default = self._options["default_api_timeout_ms"] / 1000
+        return deadline_in(default if timeout is None else arguments.seconds(timeout))
 
     async def _retry(self, what: str, deadline: float | None, attempt: Callable[[], Awaitable[T]]) -> T:
         return await self._brokers.retry(attempt, what=what, deadline=deadline)
@@ -320,14 +320,6 @@ def names(items: Iterable[str], what: str) -> list[str]:
     return list(items)
 
 
-def topic_partitions(items: Iterable[TopicPartition]) -> list[TopicPartition]:
-    """Plain pairs are taken too."""
-    given = list(items)
-    if not all(isinstance(item, tuple) and list(map(type, item)) == [str, int] for item in given):
-        raise TypeError(f"Pass a list of TopicPartition(topic, partition), not {items!r:.100}.")
-    return [TopicPartition(*item) for item in given]
-
-
 def by_topic(
     partitions: Iterable[TopicPartition], item: Callable[[TopicPartition], T]
 ) -> list[tuple[str, list[T]]]:
@@ -343,10 +335,3 @@ def indexes_by_topic(partitions: Iterable[TopicPartition]) -> list[tuple[str, li
 
 def known(number: int) -> int | None:
     return None if number < 0 else number
-
-
-def as_text(value: object) -> str:
-    """A setting as Kafka writes it."""
-    if isinstance(value, list | tuple):
-        return ",".join(map(str, value))
-    return str(value).lower() if isinstance(value, bool) else str(value)

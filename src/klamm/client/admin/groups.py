@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Mapping
 from typing import Final
 
+from klamm.client import arguments
 from klamm.client.admin.core import (
     AdminCore,
     Change,
     Outcomes,
     by_topic,
     names,
-    topic_partitions,
 )
 from klamm.client.admin.results import GroupDescription, GroupListing, MemberDescription
 from klamm.client.brokers import GROUP
@@ -143,13 +143,8 @@ class GroupCalls(AdminCore):
         timeout: float | None = None,
     ) -> None:
         """Set where a group reads next. While it has members, each partition fails with NonEmptyGroup."""
-        outcomes = Outcomes[TopicPartition, None](topic_partitions(offsets), final=(UnknownTopicOrPartition,))
-        wanted = {p: OffsetAndMetadata(o) if isinstance(o, int) else o for p, o in offsets.items()}
-        for partition, position in wanted.items():
-            if position.offset < 0:
-                raise ValueError(
-                    f"The offset for {partition} is negative. To remove it, use delete_group_offsets."
-                )
+        wanted = arguments.offsets(offsets)
+        outcomes = Outcomes[TopicPartition, None](wanted, final=(UnknownTopicOrPartition,))
 
         def commit_of(partition: TopicPartition) -> offset_commit.OffsetCommitRequestPartition:
             offset, text, epoch = wanted[partition]
@@ -187,7 +182,7 @@ class GroupCalls(AdminCore):
     ) -> None:
         """Delete a group's offsets, for topics to which none of its members is subscribed."""
         outcomes = Outcomes[TopicPartition, None](
-            topic_partitions(partitions), final=(UnknownTopicOrPartition,)
+            arguments.partitions(partitions), final=(UnknownTopicOrPartition,)
         )
 
         async def ask(pending: list[TopicPartition]) -> None:

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Final, Literal
 
-from klamm.client.admin.core import AdminCore, Outcomes, V, by_topic, topic_partitions
+from klamm.client import arguments
+from klamm.client.admin.core import AdminCore, Outcomes, V, by_topic
 from klamm.client.types import OffsetAndTimestamp, TopicPartition
 from klamm.protocol.messages import delete_records, list_offsets
 
@@ -33,35 +34,35 @@ class RecordCalls(AdminCore):
             raise ValueError(
                 f"at must be 'earliest' or 'latest', not {at!r}. For a time, use offsets_for_times."
             )
-        outcomes = Outcomes[TopicPartition, int](topic_partitions(partitions))
-        await self._list_offsets(
-            outcomes, lambda found: found.offset, _POSITIONS[at], isolation_level, timeout
-        )
-        return outcomes.all()
+        asked = dict.fromkeys(arguments.partitions(partitions), _POSITIONS[at])
+        return await self._list_offsets(asked, lambda found: found.offset, isolation_level, timeout)
 
     async def offsets_for_times(
         self,
-        partitions: Iterable[TopicPartition],
-        timestamp_ms: int | Literal["max"],
+        timestamps: Mapping[TopicPartition, int | Literal["max"]],
         *,
         isolation_level: IsolationLevel = "read_uncommitted",
         timeout: float | None = None,
     ) -> dict[TopicPartition, OffsetAndTimestamp | None]:
-        """Each partition's first record at or after a time, or None. "max" finds its greatest timestamp."""
-        if timestamp_ms != "max" and not (isinstance(timestamp_ms, int) and timestamp_ms >= 0):
-            raise ValueError(f"timestamp_ms must be milliseconds since 1970, or 'max', not {timestamp_ms!r}.")
-        outcomes = Outcomes[TopicPartition, OffsetAndTimestamp | None](topic_partitions(partitions))
-        timestamp = _MAX_TIMESTAMP if timestamp_ms == "max" else timestamp_ms
-        await self._list_offsets(
-            outcomes, lambda found: None if found.offset < 0 else found, timestamp, isolation_level, timeout
+        """The first record at or after a time, in epoch ms, of each partition. None where there is none.
+
+        In place of a time, "max" finds the record with the greatest timestamp.
+        """
+        if not isinstance(timestamps, Mapping):
+            raise TypeError(f"Pass a mapping from TopicPartition to a time, not {timestamps!r:.100}.")
+        asked = {
+            arguments.partition(key): _MAX_TIMESTAMP if at == "max" else arguments.integer("A timestamp", at)
+            for key, at in timestamps.items()
+        }
+        return await self._list_offsets(
+            asked, lambda found: None if found.offset < 0 else found, isolation_level, timeout
         )
-        return outcomes.all()
 
     async def delete_records(
         self, before: Mapping[TopicPartition, int], *, timeout: float | None = None
     ) -> dict[TopicPartition, int]:
         """Delete each partition's records below an offset, and return where the partitions now begin."""
-        outcomes = Outcomes[TopicPartition, int](topic_partitions(before))
+        outcomes = Outcomes[TopicPartition, int](arguments.partitions(before))
         for partition, offset in before.items():
             # To the broker -1 means everything. An offset that was "not found" must not come to that.
             if offset < 0:
@@ -87,20 +88,20 @@ class RecordCalls(AdminCore):
 
     async def _list_offsets(
         self,
-        outcomes: Outcomes[TopicPartition, V],
+        timestamps: Mapping[TopicPartition, int],
         result_of: Callable[[OffsetAndTimestamp], V],
-        timestamp: int,
         isolation_level: IsolationLevel,
         timeout: float | None,
-    ) -> None:
+    ) -> dict[TopicPartition, V]:
         if isolation_level not in _ISOLATION_LEVELS:
             raise ValueError(f"isolation_level must be one of {_ISOLATION_LEVELS}, not {isolation_level!r}.")
         level = _ISOLATION_LEVELS.index(isolation_level)
-        min_version = _MAX_TIMESTAMP_SINCE if timestamp == _MAX_TIMESTAMP else 2
+        min_version = _MAX_TIMESTAMP_SINCE if _MAX_TIMESTAMP in timestamps.values() else 2
+        outcomes = Outcomes[TopicPartition, V](timestamps)
 
         async def ask(node_id: int, partitions: list[TopicPartition]) -> None:
             asked = by_topic(
-                partitions, lambda p: list_offsets.ListOffsetsPartition(p.partition, -1, timestamp)
+                partitions, lambda p: list_offsets.ListOffsetsPartition(p.partition, -1, timestamps[p])
             )
             topics = [list_offsets.ListOffsetsTopic(*entry) for entry in asked]
             request = list_offsets.ListOffsetsRequest(-1, level, topics, self._broker_timeout_ms)
@@ -110,4 +111,4 @@ class RecordCalls(AdminCore):
                     result = result_of(OffsetAndTimestamp(p.offset, p.timestamp))
                     outcomes.settle(TopicPartition(topic.name, p.partition_index), result, p.error_code)
 
-        await self._from_leaders("listing offsets", self._deadline(timeout), outcomes, ask)
+        return (await self._from_leaders("listing offsets", self._deadline(timeout), outcomes, ask)).all()

@@ -104,7 +104,7 @@ class ReplicaDescription:
     """A replica on disk. A future one is being copied from another directory of the same broker."""
 
     topic_partition: TopicPartition
-    size: int
+    size_bytes: int
     offset_lag: int
     is_future: bool
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
-from klamm.client.admin.core import AdminCore, Change, Outcomes, as_text, by_topic, known, names, together
+from klamm.client.admin.core import AdminCore, Change, Outcomes, by_topic, known, names, together
 from klamm.client.admin.results import PartitionDescription, TopicDescription
 from klamm.client.brokers import ANY
 from klamm.client.retry import check, error_for
@@ -26,6 +26,7 @@ from klamm.protocol.messages import (
 from klamm.protocol.messages import describe_topic_partitions as describe
 from klamm.protocol.messages.metadata import MetadataResponsePartition, MetadataResponseTopic
 from klamm.protocol.schema import NO_UUID
+from klamm.protocol.settings import as_texts
 
 
 class TopicCalls(AdminCore):
@@ -41,7 +42,7 @@ class TopicCalls(AdminCore):
         validate_only: bool = False,
         timeout: float | None = None,
     ) -> None:
-        """Create a topic, and return once it can be used. What is not given is the broker's default.
+        """Create a topic, and return once it can be used. What is left out or None is the broker's default.
 
         `assignments` lists each partition's brokers, in place of `partitions` and `replication_factor`.
         """
@@ -54,10 +55,7 @@ class TopicCalls(AdminCore):
                 create_topics.CreatableReplicaAssignment(i, list(ids))
                 for i, ids in enumerate(assignments or ())
             ],
-            [
-                create_topics.CreatableTopicConfig(key, as_text(value))
-                for key, value in (config or {}).items()
-            ],
+            [create_topics.CreatableTopicConfig(*pair) for pair in as_texts(config).items()],
         )
         request = create_topics.CreateTopicsRequest([topic], self._broker_timeout_ms, validate_only)
         what = f"creating topic {name!r}"

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import Final
 
-from klamm.client.admin.core import AdminCore, Outcomes, indexes_by_topic, known, topic_partitions
+from klamm.client import arguments
+from klamm.client.admin.core import AdminCore, Outcomes, indexes_by_topic, known
 from klamm.client.admin.results import ProducerDescription, TransactionDescription, TransactionListing
 from klamm.client.brokers import TRANSACTION
 from klamm.client.retry import check
@@ -41,7 +42,9 @@ class TransactionCalls(AdminCore):
         self, partitions: Iterable[TopicPartition], *, timeout: float | None = None
     ) -> dict[TopicPartition, list[ProducerDescription]]:
         """The idempotent and transactional producers that each partition's leader remembers."""
-        return (await self._describe_producers(topic_partitions(partitions), self._deadline(timeout))).all()
+        return (
+            await self._describe_producers(arguments.partitions(partitions), self._deadline(timeout))
+        ).all()
 
     async def fence_producer(self, transactional_id: str, *, timeout: float | None = None) -> None:
         """Abort the open transaction of an id in all its partitions, and fence its producer."""
@@ -62,7 +65,7 @@ class TransactionCalls(AdminCore):
 
     async def abort_transaction(
         self,
-        partition: TopicPartition,
+        topic_partition: TopicPartition,
         start_offset: int,
         *,
         force: bool = False,
@@ -74,7 +77,7 @@ class TransactionCalls(AdminCore):
         Without `force`, it refuses one that its coordinator still has: use `fence_producer` for that.
         """
         deadline = self._deadline(timeout)
-        (partition,) = topic_partitions([partition])
+        partition = arguments.partition(topic_partition)
         producers = (await self._describe_producers([partition], deadline)).only()
         producer = next((p for p in producers if p.transaction_start_offset == start_offset), None)
         if producer is None:

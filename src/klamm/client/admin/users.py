@@ -11,14 +11,11 @@ from klamm.client.brokers import ANY
 from klamm.client.retry import check
 from klamm.client.security import check_login_text
 from klamm.errors import ResourceNotFound
-from klamm.net.sasl import MIN_ITERATIONS, salt_password
+from klamm.net.sasl import MAX_STORED_ITERATIONS, MIN_ITERATIONS, SCRAM_BY_NUMBER, salt_password
 from klamm.protocol.messages import alter_user_scram_credentials as alter
 from klamm.protocol.messages import describe_user_scram_credentials as describe
 
-_CODES: Final = {"SCRAM-SHA-256": 1, "SCRAM-SHA-512": 2}
-_NAMES: Final = {code: name for name, code in _CODES.items()}
-# The most that Kafka stores.
-_MAX_ITERATIONS: Final = 16_384
+_CODES: Final = {name: number for number, name in SCRAM_BY_NUMBER.items()}
 _SALT_BYTES: Final = 32
 
 
@@ -41,9 +38,9 @@ class UserCalls(AdminCore):
         if not isinstance(password, str) or not password:
             raise ValueError("The password must be a string, and not empty.")
         check_login_text("The password", password)
-        if not MIN_ITERATIONS <= iterations <= _MAX_ITERATIONS:
+        if not MIN_ITERATIONS <= iterations <= MAX_STORED_ITERATIONS:
             raise ValueError(
-                f"iterations must be from {MIN_ITERATIONS:,} to {_MAX_ITERATIONS:,}, not {iterations:,}."
+                f"iterations must be {MIN_ITERATIONS:,} to {MAX_STORED_ITERATIONS:,}, not {iterations:,}."
             )
         for mechanism in chosen:
             salt = secrets.token_bytes(_SALT_BYTES)
@@ -105,7 +102,9 @@ class UserCalls(AdminCore):
         for result in sorted(response.results, key=lambda result: result.user):
             if result.error_code != ResourceNotFound.code:
                 check(result.error_code, f"Describing user {result.user!r}", result.error_message)
-                counts = {_NAMES.get(c.mechanism, "UNKNOWN"): c.iterations for c in result.credential_infos}
+                counts = {
+                    SCRAM_BY_NUMBER.get(c.mechanism, "UNKNOWN"): c.iterations for c in result.credential_infos
+                }
                 users[result.user] = UserListing(result.user, dict(sorted(counts.items())))
         return users
 

@@ -46,11 +46,9 @@ def find_skews(
         and all(p in extents for p in partitions)
         and any(extents[p].end - extents[p].start >= MIN_RECORDS for p in partitions)
     ]
-    asked = [partition for partitions in candidates for partition in partitions]
     since_ms = round((time.time() - WINDOW_SECONDS) * 1000)
-    firsts = gaps.answers(
-        "traffic", lambda: admin.offsets_for_times(asked, since_ms, timeout=PATIENCE_SECONDS)
-    )
+    asked = {partition: since_ms for partitions in candidates for partition in partitions}
+    firsts = gaps.answers("traffic", lambda: admin.offsets_for_times(asked, timeout=PATIENCE_SECONDS))
     recent = {p: max(extents[p].end - first.offset, 0) if first else 0 for p, first in firsts.items()}
 
     skews = {}

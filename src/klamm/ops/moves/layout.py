@@ -79,6 +79,8 @@ def replica_sizes(admin: Admin, nodes: Iterable[int]) -> dict[int, dict[TopicPar
     except PartialFailure as failure:
         answers = failure.results
     return {
-        node: {r.topic_partition: r.size for each in directories for r in each.replicas if not r.is_future}
+        node: {
+            r.topic_partition: r.size_bytes for each in directories for r in each.replicas if not r.is_future
+        }
         for node, directories in answers.items()
     }

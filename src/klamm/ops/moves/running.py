@@ -12,6 +12,7 @@ from typing import Final, NamedTuple, TypeVar
 from klamm.client.admin.admin import Admin
 from klamm.client.types import TopicPartition
 from klamm.errors import KlammError, NoReassignmentInProgress, PartialFailure
+from klamm.ops.gaps import Gaps
 from klamm.ops.moves.layout import Layout, read_layout, replica_sizes
 from klamm.ops.moves.planning import Assignment, Replicas
 from klamm.ops.moves.throttles import clear_throttles, lift_throttles, set_throttles
@@ -64,6 +65,18 @@ def moves_to(admin: Admin, layout: Layout, wanted: Assignment) -> list[Move]:
         )
         for p in open_ones
     ]
+
+
+def below_min_insync(admin: Admin, moves: Iterable[Move], gaps: Gaps) -> Iterator[tuple[str, int, int]]:
+    """Each topic that the moves shrink below its min.insync.replicas, with its fewest replicas and that."""
+    fewest: dict[str, int] = {}
+    for (topic, _), origin, target, *_ in moves:
+        if len(target) < len(origin):
+            fewest[topic] = min(len(target), fewest.get(topic, len(target)))
+    settings = gaps.answers("min.insync.replicas", lambda: admin.describe_topic_configs(fewest))
+    for topic, config in settings.items():
+        if fewest[topic] < (minimum := int(config["min.insync.replicas"].value or 1)):
+            yield topic, fewest[topic], minimum
 
 
 def start(admin: Admin, planned_on: Layout, moves: Collection[Move], rate: int | None) -> None:
