@@ -36,7 +36,11 @@ def nothing_left_behind(directory):
         with patch.object(tempfile, "tempdir", str(directory)), patch.dict(os.environ, TMPDIR=str(directory)):
             before = state()
             yield
-            changed = {name: (before[name], now) for name, now in state().items() if now != before[name]}
+            after = state()
+            # What an earlier test left may end meanwhile, as a thread of its lets go.
+            for name in ("threads", "descriptors"):
+                after[name] |= before[name]
+            changed = {name: (before[name], now) for name, now in after.items() if now != before[name]}
             assert not changed, changed
     finally:
         gc.enable()

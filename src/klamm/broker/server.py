@@ -28,6 +28,7 @@ from klamm.broker.replication.replicas import Replicas
 from klamm.broker.security.authorizer import Authorizer
 from klamm.broker.security.dialer import Dialer
 from klamm.broker.security.first_users import missing_users
+from klamm.broker.slices import Turns
 from klamm.broker.tasks import Tasks
 from klamm.broker.transactions.coordinator import TransactionCoordinator
 from klamm.broker.transactions.enrolments import Enrolments
@@ -141,6 +142,7 @@ class Broker:
         self._directory = directory
         self._cleaner = Cleaner(config, host.clock)
         self._cleaning = asyncio.Lock()
+        self._turns = Turns()
         self._clients = Clients(self.services, self._routes)
         self._lifecycle = Lifecycle(config, host.random, directory, store, metadata, replicas.lease)
         self._controller = Controller(config, store, metadata, self._lifecycle)
@@ -221,9 +223,11 @@ class Broker:
     def _on_lead(self, leader: Leader) -> None:
         if leader.partition.topic == OFFSETS_TOPIC:
             timeout = self._config.offsets_commit_timeout_ms / 1000
-            self.services.groups.lead(CoordinatorLog(leader, self._host.clock, commit_timeout=timeout))
+            self.services.groups.lead(
+                CoordinatorLog(leader, self._host.clock, self._turns, commit_timeout=timeout)
+            )
         elif leader.partition.topic == TRANSACTIONS_TOPIC:
-            log = CoordinatorLog(leader, self._host.clock, commit_timeout=COMMIT_SECONDS)
+            log = CoordinatorLog(leader, self._host.clock, self._turns, commit_timeout=COMMIT_SECONDS)
             self.services.transactions.lead(log, leader.epoch)
 
     def _on_resign(self, leader: Leader) -> None:

@@ -13,6 +13,7 @@ from klamm.broker.groups.effects import Sync
 from klamm.broker.groups.ledger import Commit
 from klamm.broker.groups.offsets import Committer
 from klamm.broker.metadata.changes import TopicCreated, TopicDeleted, apply
+from klamm.broker.metadata.delta import delta_between
 from klamm.broker.metadata.image import OFFSETS_TOPIC, Image
 from klamm.errors import (
     CoordinatorLoadInProgress,
@@ -47,6 +48,9 @@ class ListLog:
     def check_leading(self):
         pass
 
+    async def pause(self):
+        pass
+
     async def committed(self):
         await self.moving.wait()
 
@@ -68,7 +72,7 @@ class Broker:
 
     def change(self, *changes):
         before, self.image = self.image, apply(self.image, changes)
-        self._listener(before, self.image)
+        self._listener(delta_between(before, self.image, changes))
 
     async def lead(self, records=()):
         self.log = ListLog(records)

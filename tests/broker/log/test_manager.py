@@ -152,3 +152,24 @@ async def test_a_stop_is_not_clean_while_a_log_from_before_a_crash_is_unrecovere
     rig.start(open_log=False)
     await rig.restart()
     assert rig.directory.was_clean
+
+
+@scenario
+async def test_a_checkpoint_visits_a_log_only_until_all_of_it_is_committed():
+    rig, key = Rig(), ("t", 0)
+    await rig.manager.checkpoint({})
+    assert not rig.manager.changed()
+
+    rig.fill(3)
+    await rig.manager.checkpoint({key: 2})
+    assert list(rig.manager.changed()) == [key]
+    await rig.manager.checkpoint({key: 3})
+    assert not rig.manager.changed()
+    rig.disk.calls.clear()
+    await rig.manager.checkpoint({})
+    assert not rig.disk.calls
+
+    rig.log.advance_start_offset(1)
+    await rig.manager.checkpoint({key: 3})
+    await rig.restart("crash")
+    assert (rig.log.start_offset, rig.manager.checkpointed_high_watermark(*key)) == (1, 3)

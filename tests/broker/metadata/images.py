@@ -3,6 +3,7 @@
 from random import Random
 
 from klamm.broker.config.broker import BrokerConfig
+from klamm.broker.metadata.census import Census
 from klamm.broker.metadata.changes import apply
 from klamm.broker.metadata.image import Image, Registration
 from klamm.broker.metadata.topics import create_topics
@@ -32,4 +33,4 @@ def after(image, outcomes):
 
 
 def with_topics(image, *wanted):
-    return after(image, create_topics(BrokerConfig(), image, Random(image.position), wanted))
+    return after(image, create_topics(BrokerConfig(), image, Census(image), Random(image.position), wanted))

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 import klamm
 from klamm.broker.config.broker import BrokerConfig
+from klamm.broker.metadata.census import Census
 from klamm.broker.metadata.changes import PartitionChanged, apply
 from klamm.broker.metadata.image import OFFSETS_TOPIC
 from klamm.broker.metadata.stores.contract import MAX_ENTRY_BYTES
@@ -25,7 +26,7 @@ from tests.support.wire import Wire
 
 
 def grown(image, *growth):
-    return after(image, grow_topics(BrokerConfig(), image, Random(0), [Growth(*growth)]))
+    return after(image, grow_topics(BrokerConfig(), image, Census(image), Random(0), [Growth(*growth)]))
 
 
 def test_an_assigned_partition_is_led_by_its_first_active_replica():
@@ -44,7 +45,8 @@ def test_assigned_replicas_must_be_as_many_distinct_known_and_not_all_fenced(sec
 
 
 def test_names_that_collide_within_one_request_do_not_both_get_in():
-    first, second = create_topics(BrokerConfig(), cluster(1), Random(0), [NewTopic("a.b"), NewTopic("a_b")])
+    image, wanted = cluster(1), [NewTopic("a.b"), NewTopic("a_b")]
+    first, second = create_topics(BrokerConfig(), image, Census(image), Random(0), wanted)
     assert first[0].topic.name == "a.b"
     assert isinstance(second, InvalidTopic)
 
@@ -65,7 +67,7 @@ def test_the_offsets_topic_cannot_grow_because_groups_would_lose_their_offsets()
 def test_the_most_partitions_that_a_request_may_create_fit_one_entry_of_the_log():
     image = cluster(3)
     [changes] = create_topics(
-        BrokerConfig(), image, Random(0), [NewTopic("a", MAX_PARTITIONS_PER_REQUEST, 3)]
+        BrokerConfig(), image, Census(image), Random(0), [NewTopic("a", MAX_PARTITIONS_PER_REQUEST, 3)]
     )
     assert len(msgpack.encode(changes)) < MAX_ENTRY_BYTES
     with pytest.raises(PolicyViolation):
@@ -76,7 +78,9 @@ def test_the_most_partitions_that_a_request_may_create_fit_one_entry_of_the_log(
 
 def test_the_topics_of_one_request_share_what_max_partitions_leaves():
     image, config = with_topics(cluster(1), NewTopic("old", 2)), BrokerConfig(max_partitions=5)
-    outcomes = create_topics(config, image, Random(0), [NewTopic("a", 2), NewTopic("b", 2), NewTopic("c", 1)])
+    outcomes = create_topics(
+        config, image, Census(image), Random(0), [NewTopic("a", 2), NewTopic("b", 2), NewTopic("c", 1)]
+    )
     assert [isinstance(outcome, PolicyViolation) for outcome in outcomes] == [False, True, False]
 
 

@@ -33,7 +33,7 @@ async def create_missing(broker: Services, names: Sequence[str]) -> list[Outcome
     wanted = [_new(broker.config, n) for n in names if n in COORDINATED or n not in INTERNAL_TOPICS]
     outcomes = await carry_out(
         broker,
-        lambda image: create_topics(broker.config, image, broker.random, wanted),
+        lambda image: create_topics(broker.config, image, broker.metadata.census, broker.random, wanted),
         items=len(wanted),
         timeout_ms=TIMEOUT_MS,
     )

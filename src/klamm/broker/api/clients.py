@@ -54,7 +54,7 @@ class Clients:
         max_bytes = max(config.queued_max_request_bytes, 2 * config.socket_request_max_bytes)
         budget = Budget(INT64_MAX if config.queued_max_request_bytes <= 0 else max_bytes)
         quotas = Quotas(config)
-        services.metadata.subscribe(quotas.follow)
+        services.metadata.subscribe(lambda delta: quotas.follow(delta.before, delta.after))
         self._shared = Shared(
             services, routes, budget, quotas, SlowLane(), secrets.token_bytes(32), self._requests.start
         )

@@ -43,7 +43,7 @@ async def handle_create_topics(
     ]
     outcomes = await carry_out(
         broker,
-        lambda image: create_topics(broker.config, image, broker.random, wanted),
+        lambda image: create_topics(broker.config, image, broker.metadata.census, broker.random, wanted),
         items=len(wanted),
         validate_only=request.validate_only,
         timeout_ms=request.timeout_ms,
@@ -83,7 +83,7 @@ async def handle_create_partitions(
     ]
     outcomes = await carry_out(
         broker,
-        lambda image: grow_topics(broker.config, image, broker.random, wanted),
+        lambda image: grow_topics(broker.config, image, broker.metadata.census, broker.random, wanted),
         items=len(wanted),
         validate_only=request.validate_only,
         timeout_ms=request.timeout_ms,

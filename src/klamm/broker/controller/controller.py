@@ -7,7 +7,7 @@ decisions carries its controller epoch, so one that was deposed during a pause c
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Final
@@ -16,6 +16,8 @@ from klamm.broker.config.broker import BrokerConfig
 from klamm.broker.controller.lifecycle import Lifecycle
 from klamm.broker.metadata import membership
 from klamm.broker.metadata.changes import Change, ControllerElected
+from klamm.broker.metadata.delta import Delta
+from klamm.broker.metadata.elections import repairs
 from klamm.broker.metadata.image import Image
 from klamm.broker.metadata.leadership import preferred_elections
 from klamm.broker.metadata.log import Decision, MetadataLog
@@ -37,8 +39,11 @@ class Controller:
         self._metadata = metadata
         self._lifecycle = lifecycle
         self._now = asyncio.get_running_loop().time
-        self._repaired_at_position = 0
+        # The topics that may need elections: all of them, or else those that have changed.
+        self._must_repair_all = True
+        self._changed_topics: dict[str, None] = {}
         self._balance_at = self._now() + config.leader_imbalance_check_interval_seconds
+        metadata.subscribe(self._note_changes)
 
     async def run(self) -> None:
         while True:
@@ -74,14 +79,25 @@ class Controller:
                     )
                     await self._metadata.change(partial(_in_office, epoch, fence), timeout=None)
 
-        position = self._metadata.image.position
-        if position != self._repaired_at_position:
-            repair = partial(membership.with_repairs, config=self._config, changes=[])
+        if self._must_repair_all or self._changed_topics:
+            repair = partial(self._repair, None if self._must_repair_all else self._changed_topics)
+            self._must_repair_all, self._changed_topics = False, {}
             await self._metadata.complete(partial(_in_office, epoch, repair))
-            self._repaired_at_position = position
         if self._config.auto_leader_rebalance_enable and self._now() >= self._balance_at:
             self._balance_at = self._now() + self._config.leader_imbalance_check_interval_seconds
             await self._metadata.complete(partial(_in_office, epoch, _balance_leaders))
+
+    def _note_changes(self, delta: Delta) -> None:
+        if delta.concerns_every_topic or delta.before.controller_epoch != delta.after.controller_epoch:
+            self._must_repair_all = True
+        for topic in delta.deleted:
+            self._changed_topics.pop(topic.name, None)
+        for topic in (*delta.created, *(new for _, new in delta.altered)):
+            self._changed_topics[topic.name] = None
+
+    def _repair(self, names: Iterable[str] | None, image: Image) -> list[Change]:
+        topics = image.topics.values() if names is None else filter(None, map(image.topics.get, names))
+        return list(membership.fitting(repairs(image, self._config, topics)))
 
     def _is_first(self, image: Image, sessions: dict[int, str]) -> bool:
         live = [

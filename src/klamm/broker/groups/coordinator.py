@@ -14,7 +14,8 @@ from klamm.broker.clock import Clock
 from klamm.broker.config.broker import BrokerConfig
 from klamm.broker.groups.effects import Join, Joined
 from klamm.broker.groups.shard import Shard
-from klamm.broker.metadata.image import OFFSETS_TOPIC, Image
+from klamm.broker.metadata.delta import Delta
+from klamm.broker.metadata.image import OFFSETS_TOPIC
 from klamm.broker.metadata.log import MetadataLog
 from klamm.broker.replication.coordinator_log import CoordinatorLog
 from klamm.errors import InvalidGroupId, InvalidSessionTimeout, NotCoordinator
@@ -82,10 +83,10 @@ class GroupCoordinator:
     def random_id(self) -> str:
         return str(UUID(int=self._random.getrandbits(128), version=4))
 
-    def _on_metadata(self, before: Image, after: Image) -> None:
-        if before.deleted_topic_ids != after.deleted_topic_ids:
+    def _on_metadata(self, delta: Delta) -> None:
+        if delta.deleted:
             for shard in self._shards.values():
-                shard.notice_topic_deletion()
+                shard.notice_deletion(topic.name for topic in delta.deleted)
 
 
 def _check_named(group_id: str) -> None:

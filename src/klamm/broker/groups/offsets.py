@@ -4,7 +4,8 @@ Each offset carries its topic's id. One whose topic is gone, or was created agai
 or not its tombstone has been written yet.
 """
 
-from collections.abc import Container, Iterator
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator
 
 from msgspec import Struct
 
@@ -44,18 +45,18 @@ class Offsets:
 
     def __init__(self) -> None:
         self._groups: dict[str, dict[TopicPartition, OffsetCommitValue]] = {}
+        # By topic: how many offsets each group has in it.
+        self._readers: dict[str, Counter[str]] = {}
         self._pending = PendingOffsets()
 
     def apply(self, key: OffsetCommitKey, value: OffsetCommitValue | None, image: Image) -> None:
-        offsets, where = self._groups.setdefault(key.group, {}), (key.topic, key.partition)
+        where = key.topic, key.partition
         if value is None:
             self._pending.erase(key.group, where)
-            offsets.pop(where, None)
-            if not offsets:
-                del self._groups[key.group]
+            self._erase(key.group, where)
         else:
             self._pending.overtake(key.group, where)
-            offsets[where] = _with_topic_id(key, value, image)
+            self._put(key.group, where, _with_topic_id(key, value, image))
 
     def stage(self, producer_id: int, key: OffsetCommitKey, value: OffsetCommitValue, image: Image) -> None:
         self._pending.add(
@@ -64,7 +65,7 @@ class Offsets:
 
     def end_transaction(self, producer_id: int, commit: bool) -> None:
         for group_id, where, value in self._pending.end(producer_id, commit=commit):
-            self._groups.setdefault(group_id, {})[where] = value
+            self._put(group_id, where, value)
 
     def unstable(self, group_id: str) -> Container[TopicPartition]:
         """The partitions for which an open transaction has an offset."""
@@ -83,6 +84,11 @@ class Offsets:
     def partitions(self, group_id: str) -> list[TopicPartition]:
         """All that need a tombstone. Without one, a pending offset would bring a deleted group back."""
         return list(dict.fromkeys([*self._groups.get(group_id, ()), *self._pending.of(group_id)]))
+
+    def groups_in(self, topics: Iterable[str]) -> list[str]:
+        """Those with an offset in one of these topics, and those to which a transaction may give one."""
+        readers = (group_id for topic in topics for group_id in self._readers.get(topic, ()))
+        return list(dict.fromkeys([*readers, *self._pending.groups()]))
 
     def of_deleted_topics(self, group_id: str, image: Image) -> list[TopicPartition]:
         committed, pending = self._groups.get(group_id, {}), self._pending.of(group_id)
@@ -108,6 +114,24 @@ class Offsets:
             for where, value in self._of(group_id)
             if where[0] not in expiry.kept_topics and where not in pending and expires_ms(value) <= now_ms
         ]
+
+    def _put(self, group_id: str, where: TopicPartition, value: OffsetCommitValue) -> None:
+        offsets = self._groups.setdefault(group_id, {})
+        if where not in offsets:
+            self._readers.setdefault(where[0], Counter())[group_id] += 1
+        offsets[where] = value
+
+    def _erase(self, group_id: str, where: TopicPartition) -> None:
+        if self._groups.get(group_id, {}).pop(where, None) is None:
+            return
+        if not self._groups[group_id]:
+            del self._groups[group_id]
+        readers = self._readers[where[0]]
+        readers[group_id] -= 1
+        if not readers[group_id]:
+            del readers[group_id]
+            if not readers:
+                del self._readers[where[0]]
 
     def _of(self, group_id: str) -> Iterator[tuple[TopicPartition, OffsetCommitValue]]:
         return iter(self._groups.get(group_id, {}).items())

@@ -4,7 +4,7 @@ Of two records for one partition, compaction keeps the later, whenever their tra
 must win here too, or a group's offsets would change when its log is next loaded.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from klamm.protocol.messages.consumer_offsets import OffsetCommitValue
 
@@ -22,6 +22,9 @@ class PendingOffsets:
 
     def of(self, group_id: str) -> Mapping[TopicPartition, Contenders]:
         return self._groups.get(group_id, {})
+
+    def groups(self) -> Iterable[str]:
+        return self._groups.keys()
 
     def add(self, producer_id: int, group_id: str, where: TopicPartition, value: OffsetCommitValue) -> None:
         contenders = self._groups.setdefault(group_id, {}).setdefault(where, {})

@@ -7,7 +7,8 @@ import asyncio
 import itertools
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Final, TypeVar
 
@@ -22,6 +23,7 @@ from klamm.broker.groups.records import decode_record
 from klamm.broker.metadata.image import OFFSETS_TOPIC
 from klamm.broker.metadata.log import MetadataLog
 from klamm.broker.replication.coordinator_log import CoordinatorLog, Transactions
+from klamm.broker.slices import in_slices
 from klamm.errors import (
     CoordinatorLoadInProgress,
     CoordinatorNotAvailable,
@@ -35,7 +37,7 @@ from klamm.errors import (
 logger = logging.getLogger(__name__)
 
 # How many groups background work visits before it lets requests in.
-GROUPS_PER_SLICE: Final = 100
+GROUPS_PER_SLICE: Final = 20
 
 T = TypeVar("T")
 
@@ -54,7 +56,9 @@ class Shard:
         self._tickets = itertools.count()
         self._parked: dict[Ticket, asyncio.Future[Answer]] = {}
         self._timers: dict[str, tuple[float, asyncio.TimerHandle]] = {}
-        self._topic_was_deleted = asyncio.Event()
+        # Groups that may have offsets in topics that are gone.
+        self._orphaned: dict[str, None] = {}
+        self._has_orphaned = asyncio.Event()
         self._task = self._loop.create_task(self._run())
         # A bug in it must reach the loop's exception handler at once.
         self._task.add_done_callback(lambda task: task.cancelled() or task.result())
@@ -66,8 +70,10 @@ class Shard:
             timer.cancel()
         self._answer(dict.fromkeys(self._parked, NotCoordinator()))
 
-    def notice_topic_deletion(self) -> None:
-        self._topic_was_deleted.set()
+    def notice_deletion(self, topics: Iterable[str]) -> None:
+        if groups := self._ledger.offsets.groups_in(topics):
+            self._orphaned.update(dict.fromkeys(groups))
+            self._has_orphaned.set()
 
     async def run(self, operation: Callable[[Ledger, float], T]) -> T:
         """Read or change the ledger now. Return or raise only when all that this saw is committed."""
@@ -142,7 +148,7 @@ class Shard:
 
     async def expire(self) -> None:
         """Delete the offsets and groups whose retention is over."""
-        await self._clean(self._ledger.expire)
+        await self._clean(self._ledger.groups, self._ledger.expire)
 
     def check_serving(self) -> None:
         if self._refusal is not None:
@@ -234,20 +240,24 @@ class Shard:
             )
             self._refusal = CoordinatorNotAvailable
             return
-        await self._visit_groups(self._resume)
+        await self._visit(self._ledger.groups, self._resume)
         self._refusal = None
 
         interval = self._config.offsets_retention_check_interval_ms / 1000
-        expire_at = self._loop.time() + interval
         while True:
-            self._topic_was_deleted.clear()
-            await self._clean(self._ledger.drop_deleted_topics)
-            try:
-                async with asyncio.timeout_at(expire_at):
-                    await self._topic_was_deleted.wait()
-            except TimeoutError:
-                await self.expire()
-                expire_at = self._loop.time() + interval
+            # All of them, for deletions that came before this term or could not be written.
+            await self._clean(self._ledger.groups, self._ledger.drop_deleted_topics)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(interval):
+                    await self._drop_orphaned_offsets()
+            await self.expire()
+
+    async def _drop_orphaned_offsets(self) -> None:
+        while True:
+            await self._has_orphaned.wait()
+            self._has_orphaned.clear()
+            orphaned, self._orphaned = self._orphaned, {}
+            await self._clean(orphaned, self._ledger.drop_deleted_topics)
 
     def _replay(self, key: bytes, value: bytes | None) -> None:
         if record := decode_record(key, value):
@@ -266,9 +276,9 @@ class Shard:
             group.resume(now)
         self._carry_out(group_id, Effects(), now)
 
-    async def _clean(self, clean: Callable[[str, float], None]) -> None:
+    async def _clean(self, group_ids: Iterable[str], clean: Callable[[str, float], None]) -> None:
         try:
-            await self._visit_groups(clean)
+            await self._visit(group_ids, clean)
         except KafkaError as error:
             logger.warning(
                 "Could not delete old offsets from %s-%d, and will try again: %s",
@@ -277,9 +287,7 @@ class Shard:
                 error.message,
             )
 
-    async def _visit_groups(self, visit: Callable[[str, float], None]) -> None:
-        for count, group_id in enumerate(list(self._ledger.groups), start=1):
+    async def _visit(self, group_ids: Iterable[str], visit: Callable[[str, float], None]) -> None:
+        async for group_id in in_slices(group_ids, GROUPS_PER_SLICE, self.log.pause):
             if group_id in self._ledger.groups:
                 visit(group_id, self._loop.time())
-            if count % GROUPS_PER_SLICE == 0:
-                await asyncio.sleep(0)

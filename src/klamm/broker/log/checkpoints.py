@@ -49,6 +49,8 @@ class OffsetCheckpoint:
         except ValueError:
             logger.warning("%r is damaged, and is ignored.", path)
         self._offsets = dict(self._stored)
+        # Whether they may differ from the stored ones. Comparing takes as long as there are partitions.
+        self._is_dirty = False
         # What a `save` that is under way will store.
         self._saving: dict[Partition, int] | None = None
         # Earlier contents, which a power cut can bring back until the directory is synced.
@@ -59,6 +61,7 @@ class OffsetCheckpoint:
         return self._offsets.get(partition, 0)
 
     def set(self, partition: Partition, offset: int) -> None:
+        self._is_dirty |= offset != self.get(partition)
         if offset > 0:
             self._offsets[partition] = offset
         else:
@@ -76,7 +79,10 @@ class OffsetCheckpoint:
     async def save(self) -> None:
         """Callers that wait together share a write, since the first stores what all of them have set."""
         async with self._turn:
-            while self._offsets != self._stored:
+            while self._is_dirty:
+                if self._offsets == self._stored:
+                    self._is_dirty = False
+                    break
                 saving = self._saving = dict(self._offsets)
                 draft = f"{self._path}.next{DRAFT_SUFFIX}"
                 await self._disk.run(write_file(self._disk, draft, _encode_offsets(saving)).sync)

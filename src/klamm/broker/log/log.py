@@ -67,8 +67,9 @@ class Log:
         self._epoch_checkpoint = EpochCheckpoint(contents.files)
         self._jitter = contents.files.random.getrandbits(62)
         self._is_short = False
-        # Where it enters itself whenever a checkpoint may have something to do for it.
-        self.changed_logs: dict[Log, None] = {}
+        # Whether a checkpoint may have something to do for it, and whom to tell when that turns true.
+        self.has_changed = True
+        self.on_change: Callable[[], None] | None = None
 
     @property
     def size(self) -> int:
@@ -208,7 +209,7 @@ class Log:
                 raise self._fail(second_error) from error
             raise self.react_to(error) from error
         self.bytes_to_replay += size
-        self.changed_logs[self] = None
+        self.note_change()
 
     # Reading
 
@@ -332,7 +333,7 @@ class Log:
 
     def begin_epoch(self, epoch: int) -> None:
         self.contents.epochs.begin(epoch, self.end_offset)
-        self.changed_logs[self] = None
+        self.note_change()
 
     def epoch_at(self, offset: int) -> int:
         return self.contents.epochs.at(offset)
@@ -346,7 +347,7 @@ class Log:
     def truncate_to(self, offset: int) -> None:
         """Remove the batch that holds `offset` and all after it, so the log may end below `offset`."""
         self.require_sound()
-        self.changed_logs[self] = None
+        self.note_change()
         contents = self.contents
         if offset >= self.end_offset:
             contents.epochs.restore(contents.epochs.below(self.end_offset))
@@ -374,7 +375,7 @@ class Log:
         if offset > self.end_offset:
             raise OffsetOutOfRange(f"The log cannot start at {offset}: it ends at {self.end_offset}.")
         self.start_offset = max(self.start_offset, offset)
-        self.changed_logs[self] = None
+        self.note_change()
 
     def apply_retention(self, now_ms: int, high_watermark: int, *, delete: bool = True) -> None:
         """Forget idle producers and, if `delete`, let go of old segments. Errors are logged, not raised."""
@@ -397,7 +398,7 @@ class Log:
             contents.expired += contents.segments[:count]
             del contents.segments[:count]
             self.start_offset = max(self.start_offset, contents.segments[0].base_offset)
-            self.changed_logs[self] = None
+            self.note_change()
         if contents.expired:
             self.housekeeper.wake()
 
@@ -415,7 +416,7 @@ class Log:
         self.syncer.directory_changed = True
 
     def _shorten(self, remove: Callable[[], list[str]]) -> None:
-        self.changed_logs[self] = None
+        self.note_change()
         try:
             if self.syncer.has_loose_truncation:
                 # A recovery point that was removed just before a crash must not outlive this truncation.
@@ -441,6 +442,12 @@ class Log:
 
     # Upkeep
 
+    def note_change(self) -> None:
+        if not self.has_changed:
+            self.has_changed = True
+            if self.on_change is not None:
+                self.on_change()
+
     def resync(self, *, at_once: bool) -> None:
         """After a crash, whatever the last run did to these files may be only in the page cache."""
         self.syncer.directory_changed = self.syncer.has_loose_truncation = True
@@ -452,7 +459,7 @@ class Log:
     def request_recovery_point(self) -> None:
         self.bytes_to_replay = 0
         self.housekeeper.request_recovery_point()
-        self.changed_logs[self] = None
+        self.note_change()
 
     def write_buffered(self, min_index_bytes: int = 0) -> None:
         """Write what waits in memory, and is needed by no restart: index entries and the epoch history."""
@@ -507,7 +514,7 @@ class Log:
         if not is_shortage(error):
             return self._fail(error)
         refusal = storage_error(self.path, error)
-        self.changed_logs[self] = None
+        self.note_change()
         if not self._is_short:
             # Once between checkpoints, not once for each request.
             self._is_short = True

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from random import Random
 from typing import Final
@@ -31,6 +31,7 @@ from klamm.broker.log.files import (
 )
 from klamm.broker.log.log import Log
 from klamm.broker.log.recovery import Recovery
+from klamm.broker.slices import in_slices
 from klamm.errors import KafkaStorageError
 
 logger = logging.getLogger(__name__)
@@ -64,6 +65,8 @@ class LogManager:
         self._producer_id_expiration_ms = producer_id_expiration_ms
         self._open_files = OpenFiles(disk)
         self._logs: dict[Partition, Log] = {}
+        # Those that a checkpoint has to visit. An idle log costs nothing.
+        self._changed: dict[Partition, Log] = {}
         self._removals: dict[asyncio.Future[None], None] = {}
         self._recovery_points_due = asyncio.get_running_loop().time() + RECOVERY_POINT_SECONDS
         path = directory.path
@@ -102,7 +105,8 @@ class LogManager:
             log = self._recover(key, config, is_new=not exists)
         except OSError as error:
             raise storage_error(path, error) from error
-        self._logs[key] = log
+        self._logs[key] = self._changed[key] = log
+        log.on_change = partial(self._changed.__setitem__, key, log)
         self._unopened.pop(key, None)
         self._note_progress()
         return log
@@ -127,6 +131,10 @@ class LogManager:
     def checkpointed_high_watermark(self, topic: str, partition: int) -> int:
         return self._high_watermarks.get((topic, partition))
 
+    def changed(self) -> Iterable[Partition]:
+        """Among them is every log that has records above its checkpointed high watermark."""
+        return self._changed.keys()
+
     async def checkpoint(self, high_watermarks: Mapping[Partition, int]) -> None:
         """Write what has changed. What cannot be written is logged, and waits for the next call."""
         self._note_high_watermarks(high_watermarks)
@@ -134,7 +142,10 @@ class LogManager:
         is_due = now >= self._recovery_points_due
         if is_due:
             self._recovery_points_due = now + RECOVERY_POINT_SECONDS
-        for count, log in enumerate(list(self._logs.values()), 1):
+        async for key in in_slices(self._changed, LOGS_PER_SLICE):
+            if (log := self._changed.pop(key, None)) is None:
+                continue
+            log.has_changed = False
             log.write_buffered(INDEX_WRITE_BYTES)
             # A recovery point costs little once the records are synced anyway.
             is_cheap = self._fsync or log.synced_offset == log.end_offset
@@ -142,16 +153,17 @@ class LogManager:
                 log.request_recovery_point()
             elif log.housekeeper.needs_recovery_point:
                 log.housekeeper.wake()
-            if count % LOGS_PER_SLICE == 0:
-                await asyncio.sleep(0)
+            self._note_offsets(key, log)
+            if not self._is_settled(key, log):
+                log.note_change()
         await self._save_checkpoints()
 
     async def persist_start_offsets(self) -> None:
         # The checkpoint is of no use to a log that a power cut can take whole. One that fails says so itself.
-        syncs = [log.sync() for log in self._logs.values() if log.start_offset > log.synced_offset]
+        syncs = [log.sync() for log in self._changed.values() if log.start_offset > log.synced_offset]
         if syncs:
             await asyncio.wait(syncs)
-        for key, log in self._logs.items():
+        for key, log in self._changed.items():
             self._start_offsets.set(key, log.start_offset)
         try:
             await self._start_offsets.save()
@@ -181,6 +193,8 @@ class LogManager:
             closed = await asyncio.gather(*(log.close() for log in logs[first : first + LOGS_PER_SLICE]))
             is_clean = is_clean and all(closed)
         await self.idle()
+        for key, log in self._logs.items():
+            self._note_offsets(key, log)
         if await self._save_checkpoints() and is_clean:
             try:
                 self._disk.sync_directory(self._directory.path)
@@ -249,6 +263,8 @@ class LogManager:
         path = self._path_of(key)
         log = self._logs.pop(key, None)
         if log is not None:
+            self._changed.pop(key, None)
+            log.on_change = None
             log.abandon(KafkaStorageError(f"{path!r} has been removed from this broker."))
         suffix = f"-{partition}.{self._random.getrandbits(128):032x}-{fate}"
         new_path = f"{self._directory.path}/{topic[: MAX_NAME_BYTES - len(suffix)]}{suffix}"
@@ -293,10 +309,21 @@ class LogManager:
                 # Even where nobody reads, this makes the log forget the markers that are replicated.
                 self._logs[key].stable_offset(offset)
 
+    def _note_offsets(self, key: Partition, log: Log) -> None:
+        self._recovery_points.set(key, log.contents.recovery_point)
+        self._start_offsets.set(key, log.start_offset)
+
+    def _is_settled(self, key: Partition, log: Log) -> bool:
+        """Whether no later checkpoint will have work for it, unless it changes again."""
+        return log.failure is not None or (
+            self._high_watermarks.get(key) == log.end_offset
+            and log.start_offset <= log.synced_offset
+            and log.bytes_to_replay < RECOVERY_POINT_BYTES
+            and log.housekeeper.is_idle
+            and not log.housekeeper.needs_recovery_point
+        )
+
     async def _save_checkpoints(self) -> bool:
-        for key, log in self._logs.items():
-            self._recovery_points.set(key, log.contents.recovery_point)
-            self._start_offsets.set(key, log.start_offset)
         try:
             for checkpoint in (self._start_offsets, self._high_watermarks, self._recovery_points):
                 await checkpoint.save()

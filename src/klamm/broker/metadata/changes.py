@@ -90,38 +90,78 @@ class QuotaSet(Stored, frozen=True, tag=13):
     quota: Quota
 
 
-Change = (
+_ClusterChange = (
     ClusterCreated
     | BrokerChanged
     | BrokerRemoved
     | BrokerConfigSet
     | ControllerElected
-    | TopicCreated
-    | TopicDeleted
-    | TopicConfigSet
-    | PartitionsAdded
-    | PartitionChanged
     | ProducerIdsClaimed
     | AclsChanged
     | ScramCredentialsSet
     | QuotaSet
 )
+_TopicChange = TopicCreated | TopicDeleted | TopicConfigSet | PartitionsAdded | PartitionChanged
+Change = _ClusterChange | _TopicChange
 
 
 def apply(image: Image, changes: Iterable[Change]) -> Image:
     """The image at the next position."""
-    # Runs of partition changes are gathered, so that a topic is copied once and not once per partition.
-    gathered: dict[bytes, dict[int, PartitionState]] = {}
+    topics = None
     for change in changes:
-        if isinstance(change, PartitionChanged):
-            gathered.setdefault(change.topic_id, {})[change.index] = change.state
+        if isinstance(change, _TopicChange):
+            topics = topics or _Topics(image)
+            topics.apply(change)
         else:
-            image = _apply_one(_with_partitions(image, gathered), change)
-            gathered = {}
-    return replace(_with_partitions(image, gathered), position=image.position + 1)
+            image = _apply_one(image, change)
+    return replace(image if topics is None else topics.put_into(image), position=image.position + 1)
 
 
-def _apply_one(image: Image, change: Change) -> Image:
+class _Topics:
+    """The next image's topics in the making. Each table is copied once, however many changes there are."""
+
+    def __init__(self, image: Image) -> None:
+        self._topics = image.topics.copy()
+        self._names = self._old_names = image.topic_names
+        self._deleted_ids: list[bytes] = []
+        self._partitions: dict[str, list[PartitionState]] = {}
+
+    def apply(self, change: _TopicChange) -> None:
+        match change:
+            case PartitionChanged(topic_id, index, state):
+                self._own_partitions(self._names[topic_id])[index] = state
+            case TopicCreated(topic):
+                self._topics[topic.name] = topic
+                self._own_names()[topic.id] = topic.name
+            case TopicDeleted(name):
+                self._deleted_ids.append(self._topics.pop(name).id)
+                del self._own_names()[self._deleted_ids[-1]]
+                self._partitions.pop(name, None)
+            case TopicConfigSet(name, config):
+                self._topics[name] = replace(self._topics[name], config=config)
+            case PartitionsAdded(name, partitions):
+                self._own_partitions(name).extend(partitions)
+            case _:
+                assert_never(change)
+
+    def put_into(self, image: Image) -> Image:
+        for name, partitions in self._partitions.items():
+            self._topics[name] = replace(self._topics[name], partitions=tuple(partitions))
+        deleted = (image.deleted_topic_ids + tuple(self._deleted_ids))[-REMEMBERED_DELETIONS:]
+        return replace(image, topics=self._topics, topic_names=self._names, deleted_topic_ids=deleted)
+
+    def _own_names(self) -> dict[bytes, str]:
+        if self._names is self._old_names:
+            self._names = self._names.copy()
+        return self._names
+
+    def _own_partitions(self, name: str) -> list[PartitionState]:
+        if name not in self._partitions:
+            self._partitions[name] = list(self._topics[name].partitions)
+        return self._partitions[name]
+
+
+def _apply_one(image: Image, change: _ClusterChange) -> Image:
     match change:
         case ClusterCreated(cluster_id):
             return replace(image, cluster_id=cluster_id)
@@ -133,21 +173,6 @@ def _apply_one(image: Image, change: Change) -> Image:
             return replace(image, broker_configs=image.broker_configs | {name: config})
         case ControllerElected(node_id, epoch):
             return replace(image, controller_id=node_id, controller_epoch=epoch)
-        case TopicCreated(topic):
-            return replace(_with_topic(image, topic), topic_names=image.topic_names | {topic.id: topic.name})
-        case TopicDeleted(name):
-            topics, names = image.topics.copy(), image.topic_names.copy()
-            topic_id = topics.pop(name).id
-            del names[topic_id]
-            deleted = (*image.deleted_topic_ids, topic_id)[-REMEMBERED_DELETIONS:]
-            return replace(image, topics=topics, topic_names=names, deleted_topic_ids=deleted)
-        case TopicConfigSet(name, config):
-            return _with_topic(image, replace(image.topics[name], config=config))
-        case PartitionsAdded(name, partitions):
-            topic = image.topics[name]
-            return _with_topic(image, replace(topic, partitions=topic.partitions + partitions))
-        case PartitionChanged(topic_id, index, state):
-            return _with_partitions(image, {topic_id: {index: state}})
         case ProducerIdsClaimed(next_producer_id):
             return replace(image, next_producer_id=next_producer_id)
         case AclsChanged(added, removed):
@@ -161,20 +186,3 @@ def _apply_one(image: Image, change: Change) -> Image:
             others = tuple(each for each in image.quotas if each.entity != quota.entity)
             return replace(image, quotas=(*others, quota) if quota.values else others)
     assert_never(change)
-
-
-def _with_topic(image: Image, topic: Topic) -> Image:
-    return replace(image, topics=image.topics | {topic.name: topic})
-
-
-def _with_partitions(image: Image, changed: dict[bytes, dict[int, PartitionState]]) -> Image:
-    if not changed:
-        return image
-    topics = image.topics.copy()
-    for topic_id, states in changed.items():
-        topic = image.topic_by_id(topic_id)
-        partitions = list(topic.partitions)
-        for index, state in states.items():
-            partitions[index] = state
-        topics[topic.name] = replace(topic, partitions=tuple(partitions))
-    return replace(image, topics=topics)

@@ -32,12 +32,25 @@ class Policy(NamedTuple):
         return cls(settings.min_insync_replicas, settings.unclean_leader_election_enable)
 
 
-def repairs(image: Image, config: BrokerConfig) -> Iterator[PartitionChanged]:
-    """The changes that fit every partition to the brokers that are up. Any prefix of them is safe."""
-    for topic in image.topics.values():
-        policy = Policy.of(topic, image, config)
+def repairs(image: Image, config: BrokerConfig, topics: Iterable[Topic]) -> Iterator[PartitionChanged]:
+    """The changes that fit these topics to the brokers that are up. Any prefix of them is safe."""
+    active = frozenset(filter(image.is_active, image.brokers))
+    for topic in topics:
+        policy = None
         for index, state in enumerate(topic.partitions):
-            yield from change_to(topic, index, settle(state, image, policy))
+            if not _is_whole(state, active):
+                policy = policy or Policy.of(topic, image, config)
+                yield from change_to(topic, index, settle(state, image, policy))
+
+
+def _is_whole(state: PartitionState, active: frozenset[int]) -> bool:
+    """Whether `settle` would change nothing under any policy, as is true of most partitions."""
+    return (
+        len(state.isr) == len(state.replicas)
+        and state.leader in state.isr
+        and active.issuperset(state.isr)
+        and not (state.elr or state.last_known_elr or state.log_ends or state.target)
+    )
 
 
 def change_to(topic: Topic, index: int, state: PartitionState) -> list[PartitionChanged]:

@@ -13,7 +13,9 @@ from typing import Final, TypeVar
 
 from msgspec import DecodeError, msgpack
 
+from klamm.broker.metadata.census import Census
 from klamm.broker.metadata.changes import Change, apply
+from klamm.broker.metadata.delta import Delta, delta_between
 from klamm.broker.metadata.image import Image, Stored
 from klamm.broker.metadata.stores.contract import (
     MAX_ENTRY_BYTES,
@@ -43,18 +45,19 @@ class Proposal(Stored, frozen=True):
 class MetadataLog:
     def __init__(self, store: MetadataStore, random: Random, *, snapshot_every: int = SNAPSHOT_EVERY) -> None:
         self.image = Image()
+        self.census = Census(self.image)
         self._store = store
         self._random = random
         self._snapshot_every = snapshot_every
-        self._listeners: list[Callable[[Image, Image], None]] = []
+        self._listeners: list[Callable[[Delta], None]] = [self.census.follow]
         self._advanced = asyncio.Event()
         # Two proposals from one broker could only race each other.
         self._proposing = asyncio.Lock()
         self._unseen_proposal: int | None = None
         self._is_reachable = True
 
-    def subscribe(self, listener: Callable[[Image, Image], None]) -> None:
-        """Call `listener(before, after)` with each new image, before any request can see it."""
+    def subscribe(self, listener: Callable[[Delta], None]) -> None:
+        """Tell `listener` of each new image, before any request can see it."""
         self._listeners.append(listener)
 
     async def run(self) -> None:
@@ -137,13 +140,15 @@ class MetadataLog:
         before = self.image
         if item.position <= before.position:
             return
+        changes = None
         try:
             if isinstance(item, Snapshot):
                 self.image = msgpack.decode(item.data, type=Image)
             else:
                 assert item.position == before.position + 1, "a store leaves no gaps"
                 proposal = msgpack.decode(item.data, type=Proposal)
-                self.image = apply(before, proposal.changes)
+                changes = proposal.changes
+                self.image = apply(before, changes)
                 if proposal.id == self._unseen_proposal:
                     self._unseen_proposal = None
         except DecodeError as error:
@@ -151,8 +156,9 @@ class MetadataLog:
                 f"Cannot read position {item.position} of the metadata log ({error}). "
                 "If a newer Klamm wrote it, upgrade this broker."
             ) from None
+        delta = delta_between(before, self.image, changes)
         for listener in self._listeners:
-            listener(before, self.image)
+            listener(delta)
         self._advanced.set()
         self._advanced.clear()
 

@@ -74,7 +74,8 @@ def unregister(image: Image, node_id: int) -> list[Change]:
 
 def with_repairs(image: Image, config: BrokerConfig, changes: list[Change]) -> list[Change]:
     """The changes, and as many of the elections and ISR changes that they call for as fit."""
-    return [*changes, *fitting(repairs(apply(image, changes), config))]
+    after = apply(image, changes)
+    return [*changes, *fitting(repairs(after, config, after.topics.values()))]
 
 
 def fitting(changes: Iterable[Change]) -> Iterator[Change]:

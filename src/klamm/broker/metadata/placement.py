@@ -11,6 +11,7 @@ from random import Random
 
 from klamm.broker.config.broker import CORDON
 from klamm.broker.config.values import split
+from klamm.broker.metadata.census import Census, Load
 from klamm.broker.metadata.image import Image, PartitionState, Registration
 from klamm.errors import InvalidReplicaAssignment, InvalidReplicationFactor
 
@@ -31,22 +32,14 @@ def check_newcomers(image: Image, nodes: Iterable[int]) -> None:
             )
 
 
-class _Load:
-    def __init__(self, partitions: Iterable[PartitionState]) -> None:
-        assignments = [state.target or state.replicas for state in partitions]
-        self.leaders = Counter(replicas[0] for replicas in assignments)
-        self.replicas = Counter(node for replicas in assignments for node in replicas)
-        self.heirs = Counter(replicas[:2] for replicas in assignments)
-
-
 class Placer:
     """Remembers what it has placed, so that the topics of one request are even among themselves too."""
 
-    def __init__(self, image: Image, random: Random) -> None:
+    def __init__(self, image: Image, census: Census, random: Random) -> None:
         self._brokers = [broker for node, broker in image.brokers.items() if not is_cordoned(image, node)]
         self._cordoned = len(image.brokers) - len(self._brokers)
         self._random = random
-        self._cluster = _Load(state for topic in image.topics.values() for state in topic.partitions)
+        self._cluster = census.load.copy()
 
     def place(
         self, count: int, replication_factor: int, beside: Sequence[PartitionState] = ()
@@ -62,12 +55,12 @@ class Placer:
             )
         if not any(broker.is_active for broker in self._brokers):
             raise InvalidReplicationFactor("No broker is active, so none could lead a new partition.")
-        topic = _Load(beside)
+        topic = Load(beside)
         # Leaders come first, so that followers fill the gaps that they leave.
         leaders = [self._take_leader(topic) for _ in range(count)]
         return [self._take_followers(topic, leader, replication_factor) for leader in leaders]
 
-    def _take_leader(self, topic: _Load) -> Registration:
+    def _take_leader(self, topic: Load) -> Registration:
         def burden(broker: Registration) -> tuple[float, ...]:
             node = broker.node_id
             leads = topic.leaders[node], self._cluster.leaders[node]
@@ -79,7 +72,7 @@ class Placer:
             load.replicas[leader.node_id] += 1
         return leader
 
-    def _take_followers(self, topic: _Load, leader: Registration, replication_factor: int) -> tuple[int, ...]:
+    def _take_followers(self, topic: Load, leader: Registration, replication_factor: int) -> tuple[int, ...]:
         def inherits(broker: Registration) -> tuple[int, ...]:
             pair = leader.node_id, broker.node_id
             return not broker.is_active, topic.heirs[pair], self._cluster.heirs[pair]

@@ -1,11 +1,13 @@
 """Decides on creating, growing and deleting topics. Each function gives one outcome for each item."""
 
 import re
+from collections import ChainMap
 from collections.abc import Sequence
 from random import Random
 from typing import Final, NamedTuple
 
 from klamm.broker.config.broker import BrokerConfig
+from klamm.broker.metadata.census import Census, metric_name
 from klamm.broker.metadata.changes import Change, PartitionsAdded, TopicCreated, TopicDeleted
 from klamm.broker.metadata.config_edits import check_topic_config
 from klamm.broker.metadata.image import (
@@ -53,9 +55,9 @@ class Growth(NamedTuple):
 class _Room:
     """How many more partitions `max.partitions` allows. Every broker keeps all of them in memory."""
 
-    def __init__(self, config: BrokerConfig, image: Image) -> None:
+    def __init__(self, config: BrokerConfig, census: Census) -> None:
         self._limit = config.max_partitions
-        self._used = sum(len(topic.partitions) for topic in image.topics.values())
+        self._used = census.partitions
 
     def take(self, topic: str, count: int) -> None:
         # Groups and transactions must work in a cluster that is full.
@@ -80,12 +82,12 @@ def check_name(name: str) -> None:
 
 
 def create_topics(
-    config: BrokerConfig, image: Image, random: Random, wanted: Sequence[NewTopic]
+    config: BrokerConfig, image: Image, census: Census, random: Random, wanted: Sequence[NewTopic]
 ) -> list[Outcome]:
     _check_total(sum(max(0, _partition_count(config, new)) for new in wanted))
     twice = repeated(new.name for new in wanted)
-    taken = {_metric_name(name): name for name in image.topics}
-    placer, room = Placer(image, random), _Room(config, image)
+    taken = ChainMap({}, census.by_metric_name)
+    placer, room = Placer(image, census, random), _Room(config, census)
 
     def create(new: NewTopic) -> list[Change]:
         _check_once(new.name, twice)
@@ -94,25 +96,25 @@ def create_topics(
         check_name(new.name)
         if new.name in image.topics:
             raise TopicAlreadyExists(f"Topic {new.name!r} already exists.")
-        if other := taken.get(_metric_name(new.name)):
+        if other := taken.get(metric_name(new.name)):
             raise InvalidTopic(f"Topic {new.name!r} collides with {other!r}: metrics confuse '.' and '_'.")
         settings = _settings(new)
         check_topic_config(config, image, Topic(new.name, b"", (), settings))
         partitions = _first_states(image, _assign(config, image, placer, new))
         room.take(new.name, len(partitions))
-        taken[_metric_name(new.name)] = new.name
+        taken[metric_name(new.name)] = new.name
         return [TopicCreated(Topic(new.name, _new_id(random), partitions, settings))]
 
     return decide_each(wanted, create)
 
 
 def grow_topics(
-    config: BrokerConfig, image: Image, random: Random, wanted: Sequence[Growth]
+    config: BrokerConfig, image: Image, census: Census, random: Random, wanted: Sequence[Growth]
 ) -> list[Outcome]:
     known = [growth for growth in wanted if growth.name in image.topics]
     _check_total(sum(max(0, growth.total - len(image.topics[growth.name].partitions)) for growth in known))
     twice = repeated(growth.name for growth in wanted)
-    placer, room = Placer(image, random), _Room(config, image)
+    placer, room = Placer(image, census, random), _Room(config, census)
 
     def grow(growth: Growth) -> list[Change]:
         _check_once(growth.name, twice)
@@ -169,10 +171,6 @@ def _partition_count(config: BrokerConfig, new: NewTopic) -> int:
     return len(new.assignments) or (
         config.num_partitions if new.partitions == BROKER_DEFAULT else new.partitions
     )
-
-
-def _metric_name(name: str) -> str:
-    return name.replace(".", "_")
 
 
 def _settings(new: NewTopic) -> dict[str, str]:

@@ -5,7 +5,8 @@ from itertools import islice
 from typing import Final
 
 from klamm.broker.api.context import Services
-from klamm.broker.metadata.image import NO_LEADER, Image, PartitionState
+from klamm.broker.metadata.delta import Delta, changed_indexes
+from klamm.broker.metadata.image import PartitionState
 from klamm.broker.metrics.series import Family, counter, gauge
 
 # Of those that a broker leads, this many get series of their own.
@@ -23,10 +24,10 @@ class Partitions:
         return len(self._broker.replicas.leaders) > MAX_PARTITIONS
 
     def families(self) -> Iterator[Family]:
-        image, replicas = self._broker.metadata.image, self._broker.replicas
+        replicas = self._broker.replicas
         led = [leader.partition for leader in replicas.leaders.values()]
         short = [p for p in led if len(p.state.isr) < _factor(p.state)]
-        offline = sum(s.leader == NO_LEADER for topic in image.topics.values() for s in topic.partitions)
+        offline = self._broker.metadata.census.without_leader
         yield gauge("klamm_replicas", "Replicas on this broker.", len(replicas.partitions))
         yield gauge("klamm_leaders", "Partitions that this broker leads.", len(led))
         yield gauge(
@@ -51,16 +52,16 @@ class Partitions:
                 "gauge", f"kafka_topic_partition_{name}_offset", help, ("topic", "partition"), offsets
             )
 
-    def _count_isr_changes(self, before: Image, after: Image) -> None:
-        if before.topics is after.topics:
-            return
-        for name, topic in after.topics.items():
-            old = before.topics.get(name)
-            if old is not None and old is not topic and old.id == topic.id:
-                for was, now in zip(old.partitions, topic.partitions, strict=False):
-                    if now.leader == self._broker.config.node_id and was.isr != now.isr:
-                        self._shrinks += len(set(was.isr) - set(now.isr))
-                        self._expansions += len(set(now.isr) - set(was.isr))
+    def _count_isr_changes(self, delta: Delta) -> None:
+        for old, new in delta.altered:
+            for index in changed_indexes(old, new):
+                if (
+                    index < len(old.partitions)
+                    and new.partitions[index].leader == self._broker.config.node_id
+                ):
+                    was, now = set(old.partitions[index].isr), set(new.partitions[index].isr)
+                    self._shrinks += len(was - now)
+                    self._expansions += len(now - was)
 
 
 def _factor(state: PartitionState) -> int:

@@ -13,6 +13,7 @@ from typing import Any, Final, get_args, get_type_hints
 from klamm import errors
 from klamm.broker.api.context import Call, Services
 from klamm.broker.api.routes import Route, Routes
+from klamm.broker.metadata.delta import Delta
 from klamm.broker.metadata.image import Image
 from klamm.broker.metrics.series import Durations, Family, counter
 from klamm.protocol.messages.fetch import FetchRequest, FetchResponse
@@ -41,11 +42,9 @@ class Requests:
     def around(self, routes: Routes) -> Routes:
         return {key: route._replace(handle=partial(self._handle, route)) for key, route in routes.items()}
 
-    def forget_deleted_topics(self, before: Image, after: Image) -> None:
-        if before.topic_names is not after.topic_names:
-            for counts in (self._bytes_in, self._bytes_out):
-                for topic in counts.keys() - after.topics.keys():
-                    del counts[topic]
+    def forget_deleted_topics(self, delta: Delta) -> None:
+        for topic in delta.deleted:
+            del self._bytes_in[topic.name], self._bytes_out[topic.name]
 
     def families(self) -> Iterator[Family]:
         def by(label: str, name: str, help: str, counts: Counter[str]) -> Family:

@@ -1,12 +1,12 @@
 """A partition of an internal topic, as the coordinator that keeps its state there sees it."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Final, NamedTuple
 
 from klamm.broker.clock import Clock
 from klamm.broker.replication.leader import Leader
+from klamm.broker.slices import Turns
 from klamm.errors import (
     CoordinatorNotAvailable,
     KafkaError,
@@ -22,9 +22,8 @@ from klamm.records.control import read_marker
 from klamm.records.header import HEADER_BYTES, NO_PRODUCER_ID, checksum_matches, read_header
 from klamm.records.read import Record, read_records
 
-REPLAY_READ_BYTES: Final = 64 * 1024
-# How long a replay keeps the loop before it lets requests in.
-REPLAY_SLICE_SECONDS: Final = 0.002
+# How much a replay applies before it lets requests in.
+REPLAY_READ_BYTES: Final = 32 * 1024
 
 Apply = Callable[[bytes, bytes | None], None]
 
@@ -46,9 +45,11 @@ class CoordinatorLog:
     term, and with the memory.
     """
 
-    def __init__(self, leader: Leader, clock: Clock, *, commit_timeout: float) -> None:
+    def __init__(self, leader: Leader, clock: Clock, turns: Turns, *, commit_timeout: float) -> None:
         self.index = leader.partition.index
         self.leader = leader
+        # Between slices of long work. A broker may have a hundred of these logs, all with work at once.
+        self.pause = turns.wait
         self._log = leader.partition.log
         self._clock = clock
         self._commit_timeout = commit_timeout
@@ -96,17 +97,13 @@ class CoordinatorLog:
 
         `transactions` gets the records of transactions instead, and every marker: later ones as they come.
         """
-        loop = asyncio.get_running_loop()
         offset = self._log.start_offset
-        yield_at = loop.time() + REPLAY_SLICE_SECONDS
         while offset < self._log.end_offset:
+            await self.pause()
             span = await self.leader.copy(offset, REPLAY_READ_BYTES)
             if not span.size:
                 break
             offset = _replay_batches(span, apply, transactions)
-            if loop.time() >= yield_at:
-                await asyncio.sleep(0)
-                yield_at = loop.time() + REPLAY_SLICE_SECONDS
         # Nothing was awaited since the end of the log was seen, so no marker falls between the two.
         if transactions is not None:
             self.leader.on_marker = transactions.end

@@ -12,6 +12,7 @@ from klamm.broker.config.topic import TopicConfig
 from klamm.broker.host import Host
 from klamm.broker.log.manager import LogManager
 from klamm.broker.metadata.configs import topic_config
+from klamm.broker.metadata.delta import Delta, changed_indexes, delta_between
 from klamm.broker.metadata.image import NO_LEADER, Image, Topic
 from klamm.broker.metadata.isr_changes import needs_log_end
 from klamm.broker.metadata.log import MetadataLog
@@ -29,8 +30,10 @@ from klamm.errors import FencedLeaderEpoch, KafkaStorageError, NotLeaderOrFollow
 
 logger = logging.getLogger(__name__)
 
-# Opening a log is a few system calls. A topic of thousands must not stop the broker for seconds.
-OPENS_PER_TURN: Final = 64
+# Opening or deleting a log is a few system calls. A topic of thousands must not stop the broker for seconds,
+# so only the first logs of a change are done before any request sees it, and the rest between requests.
+LOGS_AT_ONCE: Final = 64
+LOGS_PER_TURN: Final = 8
 REOPEN_SECONDS: Final = 1.0
 # A full disk gives a partition away at most this often, since the other disks may be as full.
 HAND_OVER_SECONDS: Final = 10.0
@@ -51,6 +54,10 @@ class Replicas:
         self.logs = logs
         self.partitions: dict[tuple[str, int], Partition] = {}
         self.leaders: dict[tuple[str, int], Leader] = {}
+        # Those of the partitions that the cleaner has to look at.
+        self.compacted: dict[Partition, None] = {}
+        # Leaders that have not seen all their followers level since their partition's state last changed.
+        self.unproven: dict[Leader, None] = {}
         self.lease = Lease(config.broker_session_timeout_ms / 1000)
         self.leader_throttle = Throttle("leader.replication.throttled.rate")
         self.fetch_sessions = FetchSessions(config.max_incremental_fetch_session_cache_slots, host.random)
@@ -67,8 +74,9 @@ class Replicas:
         # Under both the topic's name and its id.
         self._leaders_by_key: dict[PartitionKey, Leader] = {}
         self._to_open: dict[tuple[str, int], None] = {}
+        self._to_delete: dict[tuple[str, int], None] = {}
         self._unopenable: dict[tuple[str, int], KafkaStorageError] = {}
-        self._opening: asyncio.Task[None] | None = None
+        self._working: asyncio.Task[None] | None = None
         self._reopening: asyncio.Task[None] | None = None
         self._expected_until: dict[int, float] = {}
         self._is_closed = False
@@ -81,9 +89,9 @@ class Replicas:
         for name, index, topic_id in self.logs.stored():
             self._clear_if_stray(image, name, index, topic_id)
         self._metadata.subscribe(self._apply)
-        self._apply(Image(), image)
-        if self._opening is not None:
-            await self._opening
+        self._apply(delta_between(Image(), image))
+        if self._working is not None:
+            await self._working
 
     def close(self) -> None:
         self._is_closed = True
@@ -92,7 +100,10 @@ class Replicas:
             partition.close()
 
     def high_watermarks(self) -> dict[tuple[str, int], int]:
-        return {key: partition.high_watermark for key, partition in self.partitions.items()}
+        """Of the partitions whose next checkpoint may differ from their last."""
+        return {
+            key: self.partitions[key].high_watermark for key in self.logs.changed() if key in self.partitions
+        }
 
     # Finding leaders
 
@@ -144,27 +155,30 @@ class Replicas:
 
     # Following the metadata
 
-    def _apply(self, before: Image, after: Image) -> None:
-        settings_changed = before.broker_configs != after.broker_configs
-        review_all = settings_changed or before.brokers != after.brokers
-        if self._is_closed or (before.topics is after.topics and not review_all):
+    def _apply(self, delta: Delta) -> None:
+        if self._is_closed:
             return
-        self.leader_throttle.configure(after, self._config.node_id)
-        self._fetchers.throttle.configure(after, self._config.node_id)
-        for topic in before.topics.values():
-            if topic.id not in after.topic_names:
-                for index, state in enumerate(topic.partitions):
-                    if self._config.node_id in state.replicas:
-                        self._remove(topic.name, index)
-        for topic in after.topics.values():
-            old = before.topics[topic.name] if topic.id in before.topic_names else None
-            if topic is not old or review_all:
-                config = topic_config(self._config, after, topic)
-                known = old.partitions if old and not review_all and old.config == topic.config else ()
-                for index, state in enumerate(topic.partitions):
-                    if index >= len(known) or state is not known[index]:
-                        self._place(topic, index, config)
-        self._open_some()
+        image = delta.after
+        for topic in delta.deleted:
+            for index, state in enumerate(topic.partitions):
+                if self._config.node_id in state.replicas:
+                    self._remove(topic.name, index)
+        if delta.concerns_every_topic:
+            self.leader_throttle.configure(image, self._config.node_id)
+            self._fetchers.throttle.configure(image, self._config.node_id)
+            for topic in image.topics.values():
+                self._review(topic)
+        else:
+            for topic in delta.created:
+                self._review(topic)
+            for old, new in delta.altered:
+                self._review(new, changed_indexes(old, new) if old.config == new.config else None)
+        self._work_off(LOGS_AT_ONCE)
+
+    def _review(self, topic: Topic, indexes: list[int] | None = None) -> None:
+        config = topic_config(self._config, self._metadata.image, topic)
+        for index in range(len(topic.partitions)) if indexes is None else indexes:
+            self._place(topic, index, config)
 
     def _place(self, topic: Topic, index: int, config: TopicConfig) -> None:
         key, state = (topic.name, index), topic.partitions[index]
@@ -178,7 +192,14 @@ class Replicas:
             partition.state = state
             if config != partition.config:
                 partition.configure(config)
+                self._note_policy(partition)
             self._take_role(partition)
+
+    def _note_policy(self, partition: Partition) -> None:
+        if "compact" in partition.config.cleanup_policy:
+            self.compacted[partition] = None
+        else:
+            self.compacted.pop(partition, None)
 
     def _take_role(self, partition: Partition) -> None:
         state, image, node_id = partition.state, self._metadata.image, self._config.node_id
@@ -192,7 +213,9 @@ class Replicas:
                 leader.refresh()
             else:
                 self._stop_serving(partition)
-                self._lead(partition)
+                leader = self._lead(partition)
+            if leader.isr.followers:
+                self.unproven[leader] = None
         elif state.leader != node_id and state.leader in image.brokers and image.is_active(node_id):
             self._resign(partition)
             self._fetchers.follow(partition, image.brokers[state.leader], self._claims.broker_epoch)
@@ -206,7 +229,7 @@ class Replicas:
         broker = image.brokers.get(self._config.node_id)
         return broker is not None and broker.epoch == self._claims.broker_epoch and not broker.fenced
 
-    def _lead(self, partition: Partition) -> None:
+    def _lead(self, partition: Partition) -> Leader:
         leader = Leader(partition, self._config, self._metadata, self.lease, self._claims.propose_isr)
         key = (partition.topic, partition.index)
         self.leaders[key] = self._leaders_by_key[key] = leader
@@ -214,6 +237,7 @@ class Replicas:
         for node_id in leader.isr.followers:
             self._expect(node_id)
         self.on_lead(leader)
+        return leader
 
     def _expect(self, node_id: int) -> None:
         self._expected_until[node_id] = self._now() + EXPECT_FOLLOWER_SECONDS
@@ -226,6 +250,7 @@ class Replicas:
         leader = self.leaders.pop(key, None)
         if leader is not None:
             del self._leaders_by_key[key], self._leaders_by_key[partition.topic_id, partition.index]
+            self.unproven.pop(leader, None)
             leader.resign(NotLeaderOrFollower(f"This broker no longer leads {partition}."))
             self.on_resign(leader)
 
@@ -235,35 +260,39 @@ class Replicas:
 
     # Logs
 
-    def _open_some(self) -> None:
+    def _work_off(self, count: int) -> None:
+        for key in list(islice(self._to_delete, count)):
+            self._delete(key)
         image = self._metadata.image
         configs: dict[str, TopicConfig] = {}
-        for name, index in list(islice(self._to_open, OPENS_PER_TURN)):
+        for name, index in list(islice(self._to_open, count)):
             del self._to_open[name, index]
             topic = image.topics[name]
             if name not in configs:
                 configs[name] = topic_config(self._config, image, topic)
             self._open(topic, index, configs[name])
-        if self._to_open and self._opening is None:
-            self._opening = self._tasks.start(self._open_rest())
+        if (self._to_open or self._to_delete) and self._working is None:
+            self._working = self._tasks.start(self._work_off_rest())
         if self._unopenable and self._reopening is None:
             self._reopening = self._tasks.start(self._reopen())
 
-    async def _open_rest(self) -> None:
-        while self._to_open and not self._is_closed:
-            self._open_some()
+    async def _work_off_rest(self) -> None:
+        while (self._to_open or self._to_delete) and not self._is_closed:
+            self._work_off(LOGS_PER_TURN)
             await asyncio.sleep(0)
-        self._opening = None
+        self._working = None
 
     async def _reopen(self) -> None:
         await asyncio.sleep(REOPEN_SECONDS)
         self._reopening = None
         if not self._is_closed:
             self._to_open.update(dict.fromkeys(self._unopenable))
-            self._open_some()
+            self._work_off(LOGS_PER_TURN)
 
     def _open(self, topic: Topic, index: int, config: TopicConfig) -> None:
         key = (topic.name, index)
+        if key in self._to_delete:
+            self._delete(key)
         try:
             log = self.logs.open(topic.name, index, topic.id, config)
         except KafkaStorageError as error:
@@ -281,6 +310,7 @@ class Replicas:
         # Not at once: the call that met the failure is still under way, and has its own error to give.
         log.on_failure = partial(_soon, self._on_failure, partition)
         partition.on_refusal = partial(self._stand_aside, partition)
+        self._note_policy(partition)
         self._take_role(partition)
 
     def _on_failure(self, partition: Partition) -> None:
@@ -304,9 +334,14 @@ class Replicas:
         partition = self.partitions.pop((name, index), None)
         if partition is not None:
             self._stop_serving(partition)
+            self.compacted.pop(partition, None)
             partition.close()
+        self._to_delete[name, index] = None
+
+    def _delete(self, key: tuple[str, int]) -> None:
+        del self._to_delete[key]
         try:
-            self.logs.delete(name, index)
+            self.logs.delete(*key)
         except KafkaStorageError as error:
             logger.error("%s", error)
 

@@ -1,23 +1,21 @@
 """What is done for the partitions by the clock rather than on request."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
 from functools import partial
-from typing import Final, TypeVar
+from typing import Final
 
 from klamm.broker.clock import Clock
 from klamm.broker.log.cleaner.cleaner import Candidate, Cleaner
 from klamm.broker.replication.partition import Partition
 from klamm.broker.replication.replicas import Replicas
+from klamm.broker.slices import in_slices
 from klamm.errors import NotLeaderOrFollower
-
-T = TypeVar("T")
 
 PARTITIONS_PER_TURN: Final = 200
 
 
 async def apply_retention(replicas: Replicas, clock: Clock) -> None:
-    async for partition in _in_slices(replicas.partitions.values()):
+    async for partition in in_slices(replicas.partitions.values(), PARTITIONS_PER_TURN):
         log = partition.log
         start_offset = log.start_offset
         # Internal topics hold the only copy of offsets and transactions. Their age means nothing.
@@ -34,8 +32,7 @@ async def compact(replicas: Replicas, cleaner: Cleaner) -> None:
             Candidate(
                 partition.log, partial(_high_watermark, partition), partial(_purge_limit, replicas, partition)
             )
-            async for partition in _in_slices(replicas.partitions.values())
-            if "compact" in partition.config.cleanup_policy
+            async for partition in in_slices(replicas.compacted, PARTITIONS_PER_TURN)
         ]
         if not await cleaner.clean(candidates):
             return
@@ -51,21 +48,20 @@ def _purge_limit(replicas: Replicas, partition: Partition) -> int:
 
 
 async def drop_lagging_followers(replicas: Replicas) -> None:
-    async for leader in _in_slices(replicas.leaders.values()):
+    """A follower that was level can lag only in a log that has changed since."""
+    changed = filter(None, map(replicas.leaders.get, replicas.logs.changed()))
+    replicas.unproven.update((leader, None) for leader in changed if leader.isr.followers)
+    async for leader in in_slices(replicas.unproven, PARTITIONS_PER_TURN):
         leader.review_isr()
         leader.advance()
+        isr, end_offset = leader.partition.state.isr, leader.partition.log.end_offset
+        if all(node in isr and each.end_offset >= end_offset for node, each in leader.isr.followers.items()):
+            replicas.unproven.pop(leader, None)
 
 
 async def release_if_cut_off(replicas: Replicas) -> None:
     """Send the clients that wait on a suspended leader elsewhere."""
     if asyncio.get_running_loop().time() > replicas.lease.session_expires_at:
-        async for leader in _in_slices(replicas.leaders.values()):
+        async for leader in in_slices(replicas.leaders.values(), PARTITIONS_PER_TURN):
             if leader.is_suspended():
                 leader.release(NotLeaderOrFollower("This broker is cut off from the cluster."))
-
-
-async def _in_slices(items: Iterable[T]) -> AsyncIterator[T]:
-    for count, item in enumerate(list(items), 1):
-        yield item
-        if count % PARTITIONS_PER_TURN == 0:
-            await asyncio.sleep(0)

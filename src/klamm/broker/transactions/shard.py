@@ -15,6 +15,7 @@ from klamm.broker.config.broker import BrokerConfig
 from klamm.broker.metadata.image import TRANSACTIONS_TOPIC
 from klamm.broker.metadata.producer_ids import ProducerIds
 from klamm.broker.replication.coordinator_log import CoordinatorLog
+from klamm.broker.slices import in_slices
 from klamm.broker.tasks import Tasks
 from klamm.broker.transactions import state
 from klamm.broker.transactions.markers import Marker, Markers
@@ -254,8 +255,6 @@ class Shard:
             self._unanswered.pop(transactional_id, None)
 
     async def _visit(self, visit: Callable[[str, Transaction], None]) -> None:
-        for count, transactional_id in enumerate(list(self._known), start=1):
+        async for transactional_id in in_slices(self._known, IDS_PER_SLICE, self._log.pause):
             if known := self._known.get(transactional_id):
                 visit(transactional_id, known)
-            if count % IDS_PER_SLICE == 0:
-                await asyncio.sleep(0)
