@@ -133,6 +133,14 @@ class MemoryFile:
     def read_cached(self, position, count):
         return self.read(position, count) if self._inode.is_cached else None
 
+    def is_cached(self, position, count):
+        self._disk.require_alive()
+        return self._inode.is_cached
+
+    def load(self, position, count):
+        self._disk.begin("read", self._path)
+        self._inode.is_cached = True
+
     def write(self, buffers, position, size):
         data = b"".join(buffers)
         assert len(data) == size
@@ -308,7 +316,7 @@ class MemoryDisk:
         self._find(path)
         return self.capacity or 2**40, self.room()
 
-    def run(self, work):
+    def run(self, work, *, is_bulk=False):
         self.require_alive()
         self._is_closed = False
         loop = asyncio.get_running_loop()

@@ -4,14 +4,18 @@ import os
 import resource
 import subprocess
 import sys
+from contextlib import closing
+from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
+from threading import Event, get_ident
 
 import pytest
 
 from klamm.broker.disk import LocalDisk
 from klamm.broker.disk.whole_files import write_file
 from klamm.errors import KafkaStorageError
-from tests.broker.log.rig import TOPIC_ID, Rig, as_bytes, batch, read, values_of
+from tests.broker.log.rig import TOPIC_ID, Rig, as_bytes, batch, read, scenario, values_of
 
 
 def in_a_process_of_its_own(function, *args):
@@ -67,3 +71,35 @@ def test_a_file_system_that_cannot_probe_its_cache_is_just_read(tmp_path, monkey
 
     monkeypatch.setattr(os, "preadv", unsupported)
     assert write_file(LocalDisk(), str(tmp_path / "a"), b"abc").read_cached(1, 2) == b"bc"
+
+
+def test_a_stretch_with_a_hole_in_the_page_cache_is_not_cached_until_it_is_loaded(tmp_path):
+    piece, path = 2 * 1024 * 1024, tmp_path / "a"
+    file = write_file(LocalDisk(), str(path), bytes(5 * piece))
+    file.sync()
+    with path.open("rb") as handle:
+        os.posix_fadvise(handle.fileno(), 2 * piece, piece, os.POSIX_FADV_DONTNEED)
+    # A file system in memory drops nothing.
+    assert not file.is_cached(0, 5 * piece) or file.read_cached(2 * piece, piece) is not None
+    file.load(0, 6 * piece)
+    assert file.is_cached(0, 5 * piece)
+
+
+def test_the_last_close_of_a_large_deleted_file_is_left_to_a_thread(tmp_path, monkeypatch):
+    file, closers = write_file(LocalDisk(), str(tmp_path / "a"), bytes(2 * 1024 * 1024)), SimpleQueue()
+    (tmp_path / "a").unlink()
+    close = os.close
+    monkeypatch.setattr(os, "close", lambda descriptor: closers.put((close(descriptor), get_ident())))
+    del file
+    assert closers.get(timeout=30) != (None, get_ident())
+
+
+@scenario
+async def test_a_sync_does_not_queue_behind_reads_of_old_records():
+    with closing(LocalDisk()) as disk:
+        may_end = Event()
+        reads = [disk.run(partial(may_end.wait, 60), is_bulk=True) for _ in range(50)]
+        assert await disk.run(lambda: "synced") == "synced"
+        assert not any(read.done() for read in reads)
+        may_end.set()
+        await asyncio.gather(*reads)

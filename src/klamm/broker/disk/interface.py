@@ -22,6 +22,12 @@ class File(Protocol):
     def read_cached(self, position: int, count: int) -> bytes | None:
         """As `read`, but None where that would wait for the disk. A system that cannot tell just reads."""
 
+    def is_cached(self, position: int, count: int) -> bool:
+        """Whether these bytes of the file can be sent without waiting. True if the system cannot tell."""
+
+    def load(self, position: int, count: int) -> None:
+        """Wait until these bytes, as far as the file has them, are in the page cache."""
+
     def write(self, buffers: Sequence[bytes | memoryview], position: int, size: int) -> None:
         """Write all `size` bytes of the buffers. If this raises, some of them may be in the file."""
 
@@ -68,8 +74,11 @@ class Disk(Protocol):
     def space(self, path: str) -> tuple[int, int]:
         """Total and usable bytes."""
 
-    def run(self, work: Callable[[], T]) -> asyncio.Future[T]:
-        """Do work that waits for the disk, away from the event loop and in no promised order."""
+    def run(self, work: Callable[[], T], *, is_bulk: bool = False) -> asyncio.Future[T]:
+        """Do work that waits for the disk, away from the event loop and in no promised order.
+
+        Loading old records and removing files `is_bulk`. However much of that waits, other work does not.
+        """
 
     def close(self) -> None:
         """Wait for the work that is under way, and drop the rest."""

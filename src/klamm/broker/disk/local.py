@@ -1,5 +1,6 @@
 """The real disk. Calls that differ between Linux and macOS are all here."""
 
+import _thread
 import asyncio
 import errno
 import fcntl
@@ -8,15 +9,19 @@ import resource
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
+from contextlib import suppress
 from typing import Final, TypeVar
 
 from klamm.broker.disk.interface import File
+from klamm.broker.disk.page_cache import holds_all
 
 T = TypeVar("T")
 
 # The threads only wait, so their number is the disk's queue depth, not the machine's cores.
 THREADS: Final = 8
+BULK_THREADS: Final = 4
 MAX_OPEN_FILES: Final = 32_768
+CHUNK_BYTES: Final = 1024 * 1024
 
 
 def _sync(descriptor: int, *, is_directory: bool) -> None:
@@ -32,9 +37,16 @@ def _sync(descriptor: int, *, is_directory: bool) -> None:
 class LocalFile:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
-        self._can_probe = True
+        self._can_probe = sys.platform == "linux"
 
     def __del__(self) -> None:
+        with suppress(OSError, RuntimeError):
+            status = os.fstat(self._descriptor)
+            if not status.st_nlink and status.st_size > CHUNK_BYTES:
+                # The last close of a deleted file frees its pages and blocks, which for a segment takes long.
+                # An executor takes locks that the code which a finalizer interrupts may hold.
+                _thread.start_new_thread(os.close, (self._descriptor,))
+                return
         os.close(self._descriptor)
 
     def size(self) -> int:
@@ -60,6 +72,22 @@ class LocalFile:
                 return bytes(buffer[:got]) if position + got >= self.size() else None
         return self.read(position, count)
 
+    def is_cached(self, position: int, count: int) -> bool:
+        # The kernel counts pages that it is still reading ahead. Of those, the last comes last.
+        if self.read_cached(position + count - 1, 1) is None:
+            return False
+        if not self._can_probe:
+            return True
+        answer = holds_all(self._descriptor, position, count)
+        if answer is None:
+            return all(self.read_cached(at, 1) is not None for at in (position, position + count // 2))
+        return answer
+
+    def load(self, position: int, count: int) -> None:
+        end = position + count
+        while position < end and (data := self.read(position, min(end - position, CHUNK_BYTES))):
+            position += len(data)
+
     def write(self, buffers: Sequence[bytes | memoryview], position: int, size: int) -> None:
         written = os.pwritev(self._descriptor, buffers, position)
         # A short write gives no reason. Writing the rest either succeeds or raises it.
@@ -84,7 +112,7 @@ class LocalDisk:
         # The rest is left to sockets, to files that are still being sent, and to the program around us.
         self.max_open_files = MAX_OPEN_FILES if limit < 0 else max(4, min(limit // 4, MAX_OPEN_FILES))
         self._locks: dict[str, LocalFile] = {}
-        self._threads: Executor | None = None
+        self._pools: dict[bool, Executor] = {}
 
     def open(self, path: str) -> File:
         return self._file(os.open(path, os.O_RDWR))
@@ -146,14 +174,13 @@ class LocalDisk:
         status = os.statvfs(path)
         return status.f_blocks * status.f_frsize, status.f_bavail * status.f_frsize
 
-    def run(self, work: Callable[[], T]) -> asyncio.Future[T]:
-        if self._threads is None:
+    def run(self, work: Callable[[], T], *, is_bulk: bool = False) -> asyncio.Future[T]:
+        if is_bulk not in self._pools:
             from concurrent.futures import ThreadPoolExecutor
 
-            self._threads = ThreadPoolExecutor(THREADS, thread_name_prefix="klamm-disk")
-        return asyncio.get_running_loop().run_in_executor(self._threads, work)
+            self._pools[is_bulk] = ThreadPoolExecutor(BULK_THREADS if is_bulk else THREADS, "klamm-disk")
+        return asyncio.get_running_loop().run_in_executor(self._pools[is_bulk], work)
 
     def close(self) -> None:
-        if self._threads is not None:
-            self._threads.shutdown(cancel_futures=True)
-            self._threads = None
+        while self._pools:
+            self._pools.popitem()[1].shutdown(cancel_futures=True)

@@ -23,7 +23,7 @@ class ScratchDisk(LocalDisk):
     def boot_id(self) -> str:
         return "scratch"
 
-    def run(self, work: Callable[[], T]) -> asyncio.Future[T]:
+    def run(self, work: Callable[[], T], *, is_bulk: bool = False) -> asyncio.Future[T]:
         """Without syncs nothing waits for long, and a thread would only compete for the GIL."""
         return run_on_loop(work)
 

@@ -24,9 +24,9 @@ T = TypeVar("T")
 
 
 class _KeptDisk(LocalDisk):
-    def run(self, work: Callable[[], T]) -> asyncio.Future[T]:
+    def run(self, work: Callable[[], T], *, is_bulk: bool = False) -> asyncio.Future[T]:
         try:
-            return super().run(work)
+            return super().run(work, is_bulk=is_bulk)
         except RuntimeError:
             # An exiting interpreter lends no threads, while unclosed producers still flush to us.
             return run_on_loop(work)

@@ -147,4 +147,4 @@ class Housekeeper:
                     self._syncer.directory_changed = True
                     await self._syncer.sync()
             retired, self._retired = self._retired, []
-            await disk.run(partial(self._files.remove_all, retired))
+            await disk.run(partial(self._files.remove_all, retired), is_bulk=True)

@@ -241,8 +241,7 @@ class Log:
                 self.reindex(segment)
                 return self._reader.read(segment, offset, until, max_bytes, at_least_one, copy, True)
         except Cold as cold:
-            ready = self.contents.files.disk.run(partial(warm, segment, offset, cold.position, max_bytes))
-            raise NotInCache(ready) from None
+            raise self._after(partial(warm, segment, offset, cold.position, max_bytes)) from None
         except OSError as error:
             raise self.react_to(error) from error
 
@@ -270,7 +269,9 @@ class Log:
         if segment is None:
             return []
         try:
-            until = min(until, offset_after(segment, offset, size))
+            until = min(until, offset_after(segment, offset, size, wait))
+        except Cold as cold:
+            raise self._after(partial(warm, segment, offset, cold.position, 0)) from None
         except BadIndex:
             self.reindex(segment)
         except OSError as error:
@@ -283,11 +284,13 @@ class Log:
                 return self.contents.aborted_between(start, end, wait)
             except AbortsUnread as unread:
                 if not unread.is_bad:
-                    ready = self.contents.files.disk.run(partial(warm_aborts, unread.segment))
-                    raise NotInCache(ready) from None
+                    raise self._after(partial(warm_aborts, unread.segment)) from None
                 self.reindex(unread.segment)
             except OSError as error:
                 raise self.react_to(error) from error
+
+    def _after(self, warming: Callable[[], None]) -> NotInCache:
+        return NotInCache(self.contents.files.disk.run(warming, is_bulk=True))
 
     def bytes_between(self, offset: int, until: int) -> int:
         """Exact near the end of the log, an estimate elsewhere, and 0 only if the range is empty."""

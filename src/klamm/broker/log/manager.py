@@ -281,7 +281,7 @@ class LogManager:
         return new_path if exists else None
 
     def _remove_later(self, path: str) -> None:
-        removal = self._disk.run(partial(self._remove, path))
+        removal = self._disk.run(partial(self._remove, path), is_bulk=True)
         self._removals[removal] = None
         removal.add_done_callback(self._removals.pop)
 

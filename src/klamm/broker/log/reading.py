@@ -121,15 +121,15 @@ def estimate_position(segment: Segment, offset: int) -> int:
     )
 
 
-def offset_after(segment: Segment, offset: int, size: int) -> int:
+def offset_after(segment: Segment, offset: int, size: int, wait: bool) -> int:
     """An offset above all that a read of `size` bytes from `offset` gave, and not far above."""
-    end = locate(segment, offset, True)[0] + size
+    end = locate(segment, offset, wait)[0] + size
     if end >= segment.recent_positions[0]:
         return segment.recent_offsets[bisect_right(segment.recent_positions, end) - 1]
-    count = segment.offsets.count_values_below(end, True)
+    count = segment.offsets.count_values_below(end, wait)
     if count == segment.offsets.count:
         return segment.recent_offsets[0]
-    return segment.base_offset + segment.offsets.entry(count, True)[0]
+    return segment.base_offset + segment.offsets.entry(count, wait)[0]
 
 
 def readable_end(segment: Segment, offset: int, position: int) -> int:
@@ -168,15 +168,13 @@ def warm(segment: Segment, offset: int, position: int, count: int) -> None:
             position = (
                 max(OFFSET_ENTRY.unpack_from(entries, (found - 1) * OFFSET_ENTRY.size)[1], 0) if found else 0
             )
-        file = segment.handle.borrow()
         # One chunk more, for the batches between the index entry and the one that is wanted.
-        for start in range(position, min(position + count + CHUNK_BYTES, segment.size), CHUNK_BYTES):
-            file.read(start, CHUNK_BYTES)
+        segment.handle.borrow().load(position, count + CHUNK_BYTES)
 
 
 def warm_aborts(segment: Segment) -> None:
     with suppress(OSError):
-        segment.aborts.index.handle.borrow().read(0, segment.aborts.index.written)
+        segment.aborts.index.handle.borrow().load(0, segment.aborts.index.written)
 
 
 class Reader:
@@ -215,10 +213,8 @@ class Reader:
                 check_batches(segment, data)
             return Span(data)
 
-        if not wait:
-            for probe in (position, position + size // 2, position + size - 1):
-                if segment.handle.open().read_cached(probe, 1) is None:
-                    raise Cold(position)
+        if not wait and not segment.handle.open().is_cached(position, size):
+            raise Cold(position)
         # Checking a large batch would cost as much as sending it, so we wait until somebody asks again.
         if is_old and (first_size <= MAX_COPY_BYTES or offset == self._last_offset):
             check_batches(segment, read_bytes(segment, position, first_size, wait))

@@ -37,16 +37,24 @@ class Syncer:
         # Whether a power cut could bring back bytes that were truncated.
         self.has_loose_truncation = False
         self._failure: KafkaStorageError | None = None
+        # Called after every round that succeeds.
+        self.listener: Callable[[], None] | None = None
         # One for each waiting request, so the bounds on requests bound this too.
         self._waiters: list[asyncio.Future[None]] = []
+        self._is_requested = False
         self._task: asyncio.Task[None] | None = None
+
+    def request(self) -> None:
+        """Make all that was appended so far durable, and then tell the `listener`."""
+        self._is_requested = True
+        if self._task is None:
+            self._task = asyncio.create_task(self._serve())
 
     def sync(self) -> asyncio.Future[None]:
         # Each caller gets a future of its own, so that cancelling one does not disturb the others.
         waiter: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._waiters.append(waiter)
-        if self._task is None:
-            self._task = asyncio.create_task(self._serve())
+        self.request()
         return waiter
 
     def sync_now(self) -> None:
@@ -65,17 +73,24 @@ class Syncer:
 
     async def _serve(self) -> None:
         try:
-            while self._waiters:
+            while self._is_requested:
                 # Those who come during a sync may have written after it began, so they wait for the next.
-                count = len(self._waiters)
+                count, self._is_requested = len(self._waiters), False
                 error = await self._sync_all()
                 for waiter in self._waiters[:count]:
                     _answer(waiter, error)
                 del self._waiters[:count]
+                if error is None and self.listener is not None:
+                    # Not at once: the disk can begin the next round while this one's answers are sent.
+                    asyncio.get_running_loop().call_soon(self._tell_listener)
         finally:
             for waiter in self._waiters:
                 waiter.cancel()
             self._task = None
+
+    def _tell_listener(self) -> None:
+        if self.listener is not None:
+            self.listener()
 
     async def _sync_all(self) -> KafkaStorageError | None:
         contents = self._contents

@@ -106,7 +106,9 @@ async def _consult(log: "Log", segment: Segment, look_up: Callable[[bool], T]) -
         except BadIndex:
             log.reindex(segment)
         except Cold:
-            await log.contents.files.disk.run(partial(warm, segment, segment.base_offset, -1, 0))
+            await log.contents.files.disk.run(
+                partial(warm, segment, segment.base_offset, -1, 0), is_bulk=True
+            )
         except OSError as error:
             raise storage_error(log.path, error) from error
         wait = True

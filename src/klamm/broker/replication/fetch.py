@@ -18,6 +18,9 @@ from klamm.protocol.payload import EMPTY, Region, Span
 MAX_REGIONS: Final = 32
 # A follower cannot add a partition to its session while its fetch is parked.
 HURRIED_WAIT_SECONDS: Final = 0.02
+# A read can find one thing after another outside the page cache: index, records, and each segment's aborts.
+# After this many it waits on the loop, since the cache may be too small ever to hold them all.
+MOST_WARMINGS: Final = 8
 
 
 class Fetched(Struct, gc=False):
@@ -67,6 +70,7 @@ class Fetch:
         self._on_done = on_done
         self._loop = asyncio.get_running_loop()
         self._is_over = False
+        self._warmings = 0
         self._timer: asyncio.Handle | None = None
         self._look: asyncio.Handle | None = None
 
@@ -240,7 +244,8 @@ class Fetch:
 
     def _read_warmed(self, _: object) -> None:
         if not self._is_over:
-            self._read(self._survey()[0], wait=True)
+            self._warmings += 1
+            self._read(self._survey()[0], wait=self._warmings >= MOST_WARMINGS)
 
     def _finish(self, results: list[Fetched]) -> None:
         """Note what the fetcher will know, and pass on only what is new to it."""

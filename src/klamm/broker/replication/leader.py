@@ -72,7 +72,7 @@ class Leader:
         self._epoch_start_offset = self._log.end_offset
         max_lag = config.replica_lag_time_max_ms / 1000
         self.isr = Isr(partition.state, self._epoch_start_offset, max_lag, self._now())
-        partition.on_synced = self.advance
+        self._log.syncer.listener = self.advance
         self.refresh()
 
     def refresh(self) -> None:
@@ -91,7 +91,7 @@ class Leader:
 
     def resign(self, reason: KafkaError) -> None:
         self.has_resigned = True
-        self.partition.on_synced = None
+        self._log.syncer.listener = None
         self.release(reason)
 
     def release(self, reason: KafkaError) -> None:

@@ -22,7 +22,6 @@ class Partition:
         self.log = log
         # Every offset below this is committed. Consumers see nothing else.
         self.high_watermark = min(max(high_watermark, log.start_offset), log.end_offset)
-        self.on_synced: Callable[[], None] | None = None
         # Called when the disk refuses an append.
         self.on_refusal: Callable[[], None] = lambda: None
         self.keeps_leading_until = 0.0
@@ -69,9 +68,4 @@ class Partition:
     def _flush(self) -> None:
         self.close()
         self._flush_requested_at = self.log.end_offset
-        self.log.sync().add_done_callback(self._synced)
-
-    def _synced(self, sync: asyncio.Future[None]) -> None:
-        # A failed sync fails the log, which reports that itself.
-        if not sync.cancelled() and sync.exception() is None and self.on_synced is not None:
-            self.on_synced()
+        self.log.syncer.request()
