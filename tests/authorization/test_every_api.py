@@ -178,8 +178,8 @@ def test_without_an_authorizer_nothing_stands_before_the_handlers():
 
 
 def test_the_manual_lists_what_each_api_needs():
-    manual = Path(__file__).parents[2].joinpath("docs/authorization.md").read_text(encoding="utf-8")
-    table = manual.partition("## What each API needs")[2].partition("\n## ")[0]
+    manual = Path(__file__).parents[2].joinpath("docs/security.md").read_text(encoding="utf-8")
+    table = manual.partition("### What each API needs")[2].partition("\n#")[0]
     rows = [row.split("|")[1:3] for row in table.splitlines() if row.startswith("|")][2:]
     listed = {
         api.strip(): set(re.findall(r"`(\w+ on \w+)`", text))

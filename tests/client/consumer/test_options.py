@@ -118,6 +118,7 @@ def public_methods(cls):
 
 def test_both_classes_have_the_same_methods_and_the_manual_lists_everything():
     assert public_methods(klamm.Consumer) == public_methods(klamm.AsyncConsumer)
-    manual = (Path(__file__).parents[3] / "docs" / "consumer.md").read_text()
+    docs = Path(__file__).parents[3] / "docs"
+    manual = (docs / "consumer.md").read_text() + (docs / "clients.md").read_text()
     names = {*public_methods(klamm.Consumer), *ConsumerOptions.__annotations__}
     assert names - set(re.findall(r"`(\w+)", manual)) == set()

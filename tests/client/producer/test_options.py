@@ -135,5 +135,6 @@ def test_a_pool_cannot_be_transactional():
 
 
 def test_the_manual_lists_every_option():
-    manual = (Path(__file__).parents[3] / "docs" / "producer.md").read_text()
+    docs = Path(__file__).parents[3] / "docs"
+    manual = (docs / "producer.md").read_text() + (docs / "clients.md").read_text()
     assert [name for name in resolve_options({}) if f"`{name}`" not in manual] == []
