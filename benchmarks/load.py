@@ -1,7 +1,10 @@
 """The load generator. While the clock runs it only moves prepared bytes; the checks come before or after."""
 
 import itertools
+import select
 import time
+from collections import defaultdict
+from struct import iter_unpack
 
 from kio.schema.fetch.v12.response import FetchResponse
 from kio.schema.produce.v12.response import ProduceResponse
@@ -19,21 +22,22 @@ def acknowledgement(frame):
 
 
 class Producer:
-    """Writes one batch again and again to an empty partition."""
+    """Writes one batch again and again. Each request has a write of its own, as in stock clients."""
 
-    def __init__(self, connection, topic, batch):
+    def __init__(self, connection, topic, batch, partition=0):
         self.connection = connection
+        self.topic = topic
+        self.partition = partition
         self.batch = batch
-        request = wire.produce_request(topic, batch)
+        request = wire.produce_request(topic, batch, partition)
         self.request = wire.encode(request)
         # Every answer should be this one with another offset.
         self.first_answer = connection.call(request)
         wire.check(acknowledgement(self.first_answer))
-        self.offset_position = self.first_answer.index(topic.encode()) + len(topic) + 1 + 4 + 2
         self.answers = bytearray(self.first_answer)
 
     def run(self, *, in_flight, seconds, most_requests):
-        """Return the number of requests answered. Each has a write of its own, as in stock clients."""
+        """Return the number of requests answered."""
         send, receive = self.connection.socket.sendall, self.connection.socket.recv
         request, answers, size = self.request, self.answers, len(self.first_answer)
         start = sent = answered = len(answers) // size
@@ -51,21 +55,71 @@ class Producer:
                 last = sent
         return answered - start
 
-    def check_answers(self):
-        """Return the number of batches written, all without error and at consecutive offsets."""
-        size, records = len(self.first_answer), wire.record_count(self.batch)
-        before, after = (
-            self.first_answer[: self.offset_position],
-            self.first_answer[self.offset_position + 8 :],
-        )
-        for number, position in enumerate(range(0, len(self.answers), size)):
-            if not self.answers.startswith(before + (number * records).to_bytes(8) + after, position):
-                answer = acknowledgement(bytes(self.answers[position:]))
-                raise WrongAnswer(f"Batch {number} of {records} records was answered with {answer}")
-        return len(self.answers) // size
+    def offsets(self):
+        """Where each of its batches was written. All must have been, and in order."""
+        size = len(self.first_answer)
+        at = self.first_answer.index(self.topic.encode()) + len(self.topic) + 1 + 4 + 2
+        expected = self.first_answer[:at], self.first_answer[at + 8 :]
+        offsets = []
+        for number, (before, offset, after) in enumerate(
+            iter_unpack(f">{at}sq{size - at - 8}s", self.answers)
+        ):
+            if (before, after) != expected or (offsets and offset <= offsets[-1]):
+                answer = acknowledgement(bytes(self.answers[number * size :]))
+                raise WrongAnswer(f"Batch {number} was answered with {answer}")
+            offsets.append(offset)
+        return offsets
 
 
-def read_back(connection, topic, batch, batches):
+def run_together(producers, *, in_flight, seconds, most_requests):
+    """As `Producer.run`, for many connections from one thread."""
+    if len(producers) == 1:
+        return producers[0].run(in_flight=in_flight, seconds=seconds, most_requests=most_requests)
+    size, deadline = len(producers[0].first_answer), time.monotonic() + seconds
+    by_descriptor, sent, answered = {}, 0, 0
+    with select.epoll() as poller:
+        for producer in producers:
+            socket = producer.connection.socket
+            by_descriptor[socket.fileno()] = socket.sendall, socket.recv, producer.request, producer.answers
+            poller.register(socket, select.EPOLLIN)
+            for _ in range(in_flight):
+                socket.sendall(producer.request)
+                sent += 1
+        while answered < sent:
+            if not (events := poller.poll(wire.TIMEOUT.total_seconds())):
+                raise WrongAnswer("The broker stopped answering")
+            goes_on = sent < most_requests and time.monotonic() < deadline
+            for descriptor, _ in events:
+                send, receive, request, answers = by_descriptor[descriptor]
+                if not (received := receive(4096)):
+                    raise WrongAnswer("The broker closed a connection")
+                count = (len(answers) % size + len(received)) // size
+                answers += received
+                answered += count
+                if goes_on:
+                    sent += count
+                    for _ in range(count):
+                        send(request)
+    return answered
+
+
+def check_written(*producers):
+    """Check that each partition gave out each offset once, and holds what was acknowledged and no more.
+
+    Return what `read_back` does for the last partition.
+    """
+    offsets = defaultdict(list)
+    for producer in producers:
+        offsets[producer.partition] += producer.offsets()
+    connection, topic, batch = producer.connection, producer.topic, producer.batch
+    for partition, found in offsets.items():
+        if sorted(found) != [number * wire.record_count(batch) for number in range(len(found))]:
+            raise WrongAnswer(f"The offsets acknowledged in partition {partition} have gaps or repeats")
+        exchanges = read_back(connection, topic, batch, len(found), partition)
+    return exchanges
+
+
+def read_back(connection, topic, batch, batches, partition=0):
     """Check that the partition holds the batch this many times, and nothing else.
 
     Return what a Fetcher needs: each request that it took, with the start and the size of its answer.
@@ -74,7 +128,7 @@ def read_back(connection, topic, batch, batches):
     exchanges, offset = [], 0
     while offset < batches * records:
         # Whole batches, since Kafka would fill the rest with a partial one that counts for nothing.
-        request = wire.fetch_request(topic, offset, max(1, FETCH_BYTES // len(batch)) * len(batch))
+        request = wire.fetch_request(topic, offset, max(1, FETCH_BYTES // len(batch)) * len(batch), partition)
         frame = connection.call(request)
         answer = wire.check(wire.check(wire.decode(FetchResponse, frame)).responses[0].partitions[0])
         if answer.high_watermark != batches * records or not answer.records:

@@ -7,88 +7,101 @@ from statistics import median
 
 import psutil
 
-BEGIN, END = "<!-- make bench: begin -->\n", "<!-- make bench: end -->\n"
+HEADER = ["Workload", "Klamm", "Peer", "Peer is", "Times better", "Target", "CPU, Klamm", "CPU, peer"]
+GROWTH_HEADER = ["Cost", "At the usual size", "At ten times", "Growth", "Kafka at ten times", "Times better"]
 
 
-def render(group, comparisons, plan, *, with_targets):
+def render(title, comparisons, plan, *, with_targets):
     """One table, under its heading and above its method."""
-    header = ["Workload", "Klamm", "Peer", "Peer is", "Times better", "Target", "CPU, Klamm", "CPU, peer"]
-    rows = [row(comparison, with_targets) for comparison in comparisons]
-    warm_up = f"warmed for at least {plan.warm_up:g} s" if plan.warm_up > 0 else "NOT warmed"
-    contenders = [contender for comparison in comparisons for contender in comparison.contenders]
+    if title.startswith("Growth"):
+        lines = table(GROWTH_HEADER, [growth_row(comparison) for comparison in comparisons])
+    else:
+        lines = table(HEADER, [row for comparison in comparisons for row in rows(comparison, with_targets)])
+    contenders = [contender for comparison in comparisons for contender in comparison.samples]
     software = "; ".join(dict.fromkeys(contender.describe() for contender in contenders))
-    lines = [
-        f"### {group}",
+    workloads = {id(comparison.workload): comparison.workload for comparison in comparisons}.values()
+    warmth = f"at least {plan.warm_up:g} s of warming" if plan.warm_up > 0 else "NO warming"
+    lines += [
         "",
-        *table(header, rows),
-        "",
-        f"Medians of {plan.rounds} alternating rounds of {plan.seconds:g} s, with the lowest and "
-        f"the highest in brackets. The JVM was {warm_up}.",
-        "",
-        *(method(comparison, plan) for comparison in comparisons),
-        f"- **Hardware.** {hardware()}",
-        f"- **Software.** {software}; Python {platform.python_version()}.",
+        *(method(workload, comparisons, plan) for workload in workloads),
+        f"- **Run.** {plan.rounds} rounds of {plan.seconds:g} s, and {warmth}. {hardware()} {software}; "
+        f"Python {platform.python_version()}.",
     ]
-    return "\n".join(lines) + "\n\n"
+    return "\n".join([f"### {title}", "", *lines]) + "\n\n"
 
 
-def method(comparison, plan):
-    workload, contenders, *sides = comparison
-    text = f"- **{workload.title}.** {workload.method}"
-    if len(comparison.ours) < plan.rounds:
-        text += f" It had {len(comparison.ours)} rounds."
-    if workload.aside:
-        medians = (figure(median(sample.aside for sample in side)) for side in sides)
-        named = (f"{each.name} {value}" for each, value in zip(contenders, medians, strict=True))
-        text += f" {workload.aside}: {', '.join(named)}."
+def method(workload, comparisons, plan):
+    text = f"- **{workload.figures[0].title}.** {workload.method}"
+    if 1 < workload.most_rounds < plan.rounds:
+        text += f" It had {workload.most_rounds} rounds."
+    for each in comparisons:
+        if each.workload is workload and each.figure.aside and not each.is_pinned:
+            named = (f"{who.name} {number(middle(found, 'aside'))}" for who, found in each.samples.items())
+            text += f" {each.figure.aside}: {', '.join(named)}."
     return text
 
 
-def row(comparison, with_target):
-    workload, (_, peer), *sides = comparison
-    ours, theirs = ([sample.value for sample in side] for side in sides)
-    advantage = workload.advantage(median(ours), median(theirs))
-    by_round = list(map(workload.advantage, ours, theirs))
-    verdict = ""
-    if with_target and workload.target is not None:
-        verdict = f"{workload.target:g}: {'met' if advantage >= workload.target else 'MISSED'}"
-    return [
-        f"{workload.title}, {workload.unit}",
-        *(
-            f"{figure(median(values))} ({figure(min(values))} to {figure(max(values))})"
-            for values in (ours, theirs)
-        ),
-        peer.name,
-        f"{advantage:.2f} ({min(by_round):.2f} to {max(by_round):.2f})",
-        verdict,
-        *(f"{figure(median(sample.cpu for sample in side))} {workload.cpu_unit}" for side in sides),
-    ]
+def title_of(figure, is_pinned):
+    return f"{figure.title}{', pinned' * is_pinned} ({figure.unit})"
 
 
-def figure(value):
+def rows(comparison, with_target):
+    _, figure, is_pinned, samples = comparison
+    (_, ours), *peers = samples.items()
+    for (peer, theirs), target in zip(peers, (figure.target, figure.share_of_limit), strict=False):
+        verdict = ""
+        if with_target and target is not None:
+            is_met = figure.advantage(middle(ours), middle(theirs)) >= target
+            verdict = f"{target:g}: {'met' if is_met else 'MISSED'}"
+        cpu = [f"{number(middle(side, 'cpu'))} {figure.cpu_unit}" for side in (ours, theirs)]
+        yield [
+            title_of(figure, is_pinned),
+            spread(ours),
+            spread(theirs),
+            peer.name,
+            ratio(figure.advantage, ours, theirs),
+            verdict,
+            *(cpu if figure.cpu_unit else ["", ""]),
+        ]
+
+
+def growth_row(comparison):
+    _, figure, is_pinned, samples = comparison
+    large, *kafka, usual = samples.values()
+    beside_kafka = [spread(kafka[0]), ratio(figure.advantage, large, kafka[0])] if kafka else ["", ""]
+    growth = ratio(figure.advantage, usual, large)
+    return [title_of(figure, is_pinned), spread(usual), spread(large), growth, *beside_kafka]
+
+
+def middle(samples, field="value"):
+    return median(getattr(sample, field) for sample in samples)
+
+
+def spread(samples):
+    return bracketed(middle(samples), [sample.value for sample in samples])
+
+
+def ratio(advantage, ours, theirs):
+    by_round = [advantage(our.value, their.value) for our, their in zip(ours, theirs, strict=True)]
+    return bracketed(advantage(middle(ours), middle(theirs)), by_round)
+
+
+def bracketed(value, values):
+    return number(value) + (f" ({number(min(values))} to {number(max(values))})" if len(values) > 1 else "")
+
+
+def number(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
 
 
-def table(header, rows):
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    rule = ["-" * width for width in widths]
-    return [f"| {' | '.join(map(str.ljust, cells, widths))} |" for cells in (header, rule, *rows)]
+def table(header, body):
+    return [f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *body)]
 
 
 def hardware():
-    cpuinfo = Path("/proc/cpuinfo")
-    model = cpuinfo.exists() and re.search(r"model name\s*: (.*)", cpuinfo.read_text())
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     memory = psutil.virtual_memory().total / 2**30
     return (
-        f"{psutil.cpu_count()} cores of {model[1] if model else platform.machine()}, shared with the load "
-        f"generator; {memory:.0f} GiB of memory; {platform.system()} {platform.release().partition('-')[0]}."
+        f"{psutil.cpu_count()} cores of {model[1] if model else platform.machine()}, {memory:.0f} GiB of "
+        f"memory, {platform.system()} {platform.release().partition('-')[0]}."
     )
-
-
-def publish(tables, order, page):
-    """Replace the tables that were measured, and keep the others."""
-    before, rest = page.read_text(encoding="utf-8").split(BEGIN)
-    old, after = rest.split(END)
-    tables = {match[1]: match[0] for match in re.finditer(r"(?s)### (.*?)\n.*?(?=### |\Z)", old)} | tables
-    text = "".join(tables[group] for group in order if group in tables)
-    page.write_text(before + BEGIN + text + END + after, encoding="utf-8")

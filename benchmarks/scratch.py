@@ -8,6 +8,7 @@ from tests.support.topics import TIMEOUT, admin_client, create_topic
 from tests.support.waiting import wait_until
 
 MIB = 1024 * 1024
+MOST_TOUCHED_BYTES = 4096 * MIB
 
 
 @contextmanager
@@ -29,5 +30,5 @@ def touch_pages(directory, size):
     """
     block = bytes(MIB)
     with tempfile.TemporaryFile(dir=directory, buffering=0) as file:
-        for _ in range(size // MIB):
+        for _ in range(min(size, MOST_TOUCHED_BYTES) // MIB):
             file.write(block)

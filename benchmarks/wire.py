@@ -15,6 +15,7 @@ from kio.schema.metadata.v12 import request as metadata
 from kio.schema.produce.v12 import request as produce
 from kio.serial import entity_reader, entity_writer
 
+from benchmarks import bare
 from tests.support.process import LOOPBACK
 
 TIMEOUT = timedelta(seconds=30)
@@ -25,11 +26,11 @@ class WrongAnswer(Exception):
     """A broker refused the work or lost some of it, so its figure would mean nothing."""
 
 
-def record_batch(value_bytes, batch_bytes=0):
-    """An uncompressed batch of as many records as fit, and at least one."""
+def record_batch(value_bytes, batch_bytes=0, *, lz4=False):
+    """A batch of as many records as fit uncompressed, and at least one. Half of each value is noise."""
     builder = DefaultRecordBatchBuilder(
         magic=2,
-        compression_type=0,
+        compression_type=DefaultRecordBatchBuilder.CODEC_LZ4 if lz4 else 0,
         is_transactional=False,
         producer_id=-1,
         producer_epoch=-1,
@@ -37,7 +38,7 @@ def record_batch(value_bytes, batch_bytes=0):
         batch_size=batch_bytes,
     )
     chance, now, count = random.Random(1), int(time.time() * 1000), 0
-    while builder.append(count, now, None, chance.randbytes(value_bytes), []):
+    while builder.append(count, now, None, chance.randbytes(value_bytes // 2).ljust(value_bytes, b"x"), []):
         count += 1
     return bytes(builder.build())
 
@@ -46,15 +47,15 @@ def record_count(batch):
     return int.from_bytes(batch[57:61])
 
 
-def produce_request(topic, batch):
-    partition = produce.PartitionProduceData(index=0, records=batch)
-    topic_data = produce.TopicProduceData(name=topic, partition_data=(partition,))
+def produce_request(topic, batch, partition=0):
+    data = produce.PartitionProduceData(index=partition, records=batch)
+    topic_data = produce.TopicProduceData(name=topic, partition_data=(data,))
     return produce.ProduceRequest(acks=-1, timeout=TIMEOUT, topic_data=(topic_data,))
 
 
-def fetch_request(topic, offset, max_bytes):
-    partition = fetch.FetchPartition(partition=0, fetch_offset=offset, partition_max_bytes=max_bytes)
-    topics = (fetch.FetchTopic(topic=topic, partitions=(partition,)),)
+def fetch_request(topic, offset, max_bytes, partition=0):
+    wanted = fetch.FetchPartition(partition=partition, fetch_offset=offset, partition_max_bytes=max_bytes)
+    topics = (fetch.FetchTopic(topic=topic, partitions=(wanted,)),)
     return fetch.FetchRequest(
         max_wait=timedelta(milliseconds=500), min_bytes=1, topics=topics, forgotten_topics_data=()
     )
@@ -116,6 +117,13 @@ class Connection:
 
     def __exit__(self, *exception):
         self.socket.close()
+
+
+class BareConnection(Connection):
+    def __init__(self, server, wish, size):
+        super().__init__(server)
+        self.socket.sendall(f"{wish} {size}".encode())
+        self.receive_into(bytearray(len(bare.ANSWER)))
 
 
 class TlsConnection(Connection):

@@ -9,7 +9,7 @@ import aiokafka
 import confluent_kafka
 
 import klamm
-from benchmarks.rounds import Sample, Workload
+from benchmarks.rounds import Figure, Sample, Workload
 from benchmarks.scratch import MIB, scratch_topic
 from benchmarks.wire import WrongAnswer
 from benchmarks.workloads.producer import PARTITIONS, VALUES, Confluent, KlammProducer, Library, libraries
@@ -156,6 +156,15 @@ def check_every_record(servers, topic):
 
 
 @contextmanager
+def filled(kafka):
+    server = kafka.shared()
+    with scratch_topic(server, PARTITIONS) as topic:
+        fill(server.bootstrap_servers, topic)
+        check_every_record(server.bootstrap_servers, topic)
+        yield server, topic
+
+
+@contextmanager
 def throughput(library, seconds):
     def measure():
         passes = []
@@ -167,23 +176,13 @@ def throughput(library, seconds):
             count / sum(each.seconds for each in passes), sum(each.cpu for each in passes) / count * 1e6
         )
 
-    with library.kafka.running() as server, scratch_topic(server, PARTITIONS) as topic:
-        fill(server.bootstrap_servers, topic)
-        check_every_record(server.bootstrap_servers, topic)
-        yield measure
+    server, topic = library.kafka.once(filled)
+    yield measure
 
 
-def workload(title, method, ours, theirs, target):
-    return Workload(
-        title=title,
-        method=method,
-        session=throughput,
-        unit="records/s",
-        cpu_unit="µs/record",
-        target=target,
-        group="Consumers",
-        contenders=functools.partial(libraries, ours, theirs),
-    )
+def workload(title, method, ours, theirs, **marks):
+    figure = Figure(title, "records/s", "µs/record", **marks)
+    return Workload([figure], method, throughput, functools.partial(libraries, ours, theirs))
 
 
 POLLING = workload(
@@ -195,19 +194,19 @@ POLLING = workload(
     "The clock starts at the first record. CPU is the client's, over all its threads.",
     KlammPolling,
     ConfluentConsuming,
-    target=2,
+    target=3,
+    is_headline=True,
 )
 ITERATING = workload(
     "Consumer, iteration",
     "The same by `for record in consumer`, beside `consume`.",
     KlammIterating,
     ConfluentConsuming,
-    2,
+    target=3,
 )
 ASYNC = workload(
     "AsyncConsumer, poll",
     "The same on asyncio's own loop, beside `getmany`.",
     KlammAsync,
     AiokafkaConsuming,
-    4,
 )

@@ -4,8 +4,9 @@ import time
 from contextlib import contextmanager
 from types import SimpleNamespace
 
-from benchmarks.contenders import Klamm, cpu_seconds
-from benchmarks.rounds import Sample, Workload
+from benchmarks.contenders import Klamm
+from benchmarks.rounds import Figure, Sample, Workload
+from benchmarks.usage import cpu_seconds
 from benchmarks.workloads.launch import write_first_record
 from klamm import Broker
 from klamm.net.address import Address
@@ -34,13 +35,10 @@ def session(contender, seconds):
 
 
 UNTIL_READY = Workload(
-    title="A fresh broker for a test",
-    method="`klamm.Broker()` until it returns, imports aside, beside launching Kafka until it logs that it "
-    "has started. Kafka's storage is formatted before the clock starts. Each must then take a record.",
-    session=session,
-    unit="ms",
-    cpu_unit="ms",
-    target=100,
-    less_is_better=True,
+    [Figure("A fresh broker for a test", "ms", "ms", less_is_better=True)],
+    "`klamm.Broker()` until it returns, imports aside, beside launching Kafka until it logs that it has "
+    "started. Kafka's storage is formatted before the clock starts. Each must then take a record.",
+    session,
     warms_up=False,
+    most_rounds=3,
 )

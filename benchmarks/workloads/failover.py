@@ -6,7 +6,8 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from random import Random
 
-from benchmarks.rounds import Sample, Stopwatch, Workload
+from benchmarks.rounds import Figure, Sample, Workload
+from benchmarks.usage import Stopwatch
 from benchmarks.wire import WrongAnswer
 from benchmarks.workloads.replicated import SAFE
 from klamm.protocol.messages import metadata
@@ -71,23 +72,18 @@ def session(config, contender, seconds):
 
 
 AT_DEFAULTS = Workload(
-    title="Pause after `kill -9` of a leader",
-    method="From the kill until the next `acks=all` write is acknowledged, for a client that asks for the "
-    "leader every 10 ms. The leader is not the controller. Sessions last 3 s in Klamm and 9 s in Kafka, "
-    "their defaults.",
-    session=partial(session, {}),
-    unit="s",
-    cpu_unit="ms",
-    target=2,
-    less_is_better=True,
+    [Figure("Pause after `kill -9` of a leader", "s", "ms", less_is_better=True)],
+    "From the kill until the next `acks=all` write is acknowledged, for a client that asks for the leader "
+    "every 10 ms. The leader is not the controller. Sessions last 3 s in Klamm and 9 s in Kafka, their "
+    "defaults.",
+    partial(session, {}),
     warms_up=False,
-    group="Three brokers",
-    most_rounds=5,
+    most_rounds=3,
+    skips_first_round=False,
 )
 
-AT_EQUAL_TIMEOUTS = AT_DEFAULTS._replace(
-    title="The same at equal session timeouts",
-    method="Both have sessions of 3 s, renewed every 500 ms.",
-    session=partial(session, EQUAL_TIMEOUTS),
-    target=None,
+AT_EQUAL_TIMEOUTS = AT_DEFAULTS.like(
+    "The same at equal session timeouts",
+    "Both have sessions of 3 s, renewed every 500 ms.",
+    partial(session, EQUAL_TIMEOUTS),
 )

@@ -8,7 +8,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.rounds import Sample, Workload
+from benchmarks.rounds import Figure, Sample, Workload
 from benchmarks.scratch import MIB, scratch_topic, touch_pages
 from benchmarks.wire import WrongAnswer
 from benchmarks.workloads.producer import PARTITIONS, Library, libraries
@@ -32,6 +32,7 @@ MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 class KlammCommand(Library):
     name = "Klamm"
+    has_jit = True
 
     def describe(self):
         return "Klamm, compiled" if COMPILED else "Klamm, NOT compiled"
@@ -108,7 +109,8 @@ def producing(tool, seconds):
         with scratch_topic(server, PARTITIONS) as topic:
             return send(tool, server, topic, path)
 
-    with tool.kafka.running() as server, lines_file(tool.kafka.kind.directory) as path:
+    server = tool.kafka.shared()
+    with lines_file(tool.kafka.directory) as path:
         yield measure
 
 
@@ -124,28 +126,16 @@ def consuming(tool, seconds):
         output.unlink()
         return sample
 
-    with (
-        tool.kafka.running() as server,
-        lines_file(tool.kafka.kind.directory) as path,
-        scratch_topic(server, PARTITIONS) as topic,
-    ):
-        send(Kcat(tool.kafka), server, topic, path)
+    server = tool.kafka.shared()
+    with lines_file(tool.kafka.directory) as path, scratch_topic(server, PARTITIONS) as topic:
+        send(tool.kafka.field(Kcat), server, topic, path)
         expected = fingerprint(path)
         yield measure
 
 
 def beside_kcat(title, method, session):
-    return Workload(
-        title=title,
-        method=method,
-        session=session,
-        unit="lines/s",
-        cpu_unit="µs/line",
-        target=1,
-        group="The command line",
-        contenders=functools.partial(libraries, KlammCommand, Kcat),
-        aside="Peak memory in MiB",
-    )
+    figure = Figure(title, "lines/s", "µs/line", aside="Peak memory in MiB")
+    return Workload([figure], method, session, functools.partial(libraries, KlammCommand, Kcat))
 
 
 PRODUCE = beside_kcat(

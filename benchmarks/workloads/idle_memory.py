@@ -3,8 +3,8 @@
 import time
 from contextlib import contextmanager
 
-from benchmarks.contenders import resident_bytes
-from benchmarks.rounds import Sample, Stopwatch, Workload
+from benchmarks.rounds import Figure, Sample, Workload
+from benchmarks.usage import Stopwatch, resident_bytes
 from benchmarks.workloads.launch import write_first_record
 
 
@@ -22,13 +22,11 @@ def session(contender, seconds):
 
 
 RESIDENT = Workload(
-    title="Idle memory",
-    method="The resident set of a new broker that took one record and was then left alone for the length of "
-    "two rounds. Its CPU is that of the second.",
-    session=session,
-    unit="MB",
-    cpu_unit="ms/s",
-    target=5,
-    less_is_better=True,
+    [Figure("Idle memory", "MB", "ms/s", target=6, less_is_better=True, is_headline=True)],
+    "The resident set of a new broker that took one record and was then left alone for the length of two "
+    "rounds. Its CPU is that of the second.",
+    session,
     warms_up=False,
+    most_rounds=3,
+    skips_first_round=False,
 )

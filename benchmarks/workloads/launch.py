@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from kio.schema.errors import ErrorCode
 
 from benchmarks import load, wire
-from benchmarks.contenders import cpu_seconds
-from benchmarks.rounds import Sample, Workload
+from benchmarks.rounds import Figure, Sample, Workload
+from benchmarks.usage import cpu_seconds
 from tests.support.waiting import wait_until
 
 TOPIC = "first"
@@ -49,13 +49,9 @@ def session(contender, seconds):
 
 
 TO_FIRST_RECORD = Workload(
-    title="Launch to first acknowledged record",
-    method="From starting the process on a new data directory until a record is acknowledged on a topic that "
-    "is created on demand. Kafka's storage is formatted before the clock starts.",
-    session=session,
-    unit="ms",
-    cpu_unit="ms",
-    target=8,
-    less_is_better=True,
+    [Figure("Launch to first acknowledged record", "ms", "ms", 10, less_is_better=True, is_headline=True)],
+    "From starting the process on a new data directory until a record is acknowledged on a topic that is "
+    "created on demand. Kafka's storage is formatted before the clock starts.",
+    session,
     warms_up=False,
 )

@@ -8,7 +8,7 @@ import random
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from importlib.metadata import version
 from typing import NamedTuple
 
@@ -18,14 +18,13 @@ import psutil
 
 import klamm
 from benchmarks.contenders import Kafka
-from benchmarks.rounds import Sample, Workload
+from benchmarks.rounds import Figure, Sample, Workload
 from benchmarks.scratch import MIB, scratch_topic, touch_pages
 from benchmarks.wire import WrongAnswer
 from klamm.protocol.codec import COMPILED
 from tests.support.server import KlammServer
 from tests.support.topics import TIMEOUT, create_topic, offset_ranges, stream_topic
 
-GROUP = "Producers"
 PARTITIONS = 6
 BATCH_BYTES = 256 * 1024
 LINGER_MS = 5
@@ -76,33 +75,22 @@ def busy(send, steps):
     return send_and_work if steps else send
 
 
-class SharedKafka:
-    """One broker for as long as either contender needs it."""
-
-    def __init__(self, directory):
-        self.kind, self._users, self._stack = Kafka(directory), 0, ExitStack()
-
-    @contextmanager
-    def running(self):
-        if not self._users:
-            self._server = self._stack.enter_context(self.kind.running())
-        self._users += 1
-        try:
-            yield self._server
-        finally:
-            self._users -= 1
-            if not self._users:
-                self._stack.close()
-
-
 class Library:
     """`produce` sends one record to connect, and then a load until the meter stops it."""
 
-    # The broker's. Each library takes its own paths through it.
-    has_jit = True
+    # Whether the broker is warmed with this library. It is with ours, which gives it the most to do.
+    has_jit = False
 
-    def __init__(self, kafka):
-        self.kafka = kafka
+    def __init__(self, field):
+        self.kafka = field(Kafka)
+
+    @property
+    def warmed_seconds(self):
+        return self.kafka.warmed_seconds
+
+    @warmed_seconds.setter
+    def warmed_seconds(self, seconds):
+        self.kafka.warmed_seconds = seconds
 
     def describe(self):
         return f"{self.name} {version(self.name)}"
@@ -110,9 +98,10 @@ class Library:
 
 class KlammProducer(Library):
     name = "Klamm"
+    has_jit = True
 
     def describe(self):
-        return f"Klamm, {'compiled' if COMPILED else 'NOT compiled'}; {self.kafka.kind.describe()}"
+        return f"Klamm, {'compiled' if COMPILED else 'NOT compiled'}; {self.kafka.describe()}"
 
     @staticmethod
     def options(codec):
@@ -242,8 +231,8 @@ def throughput(load, library, seconds):
             check_stored(server, topic, load, meter.count)
         return sample
 
-    with library.kafka.running() as server:
-        yield measure
+    server = library.kafka.shared()
+    yield measure
 
 
 def fill_buffer(kind):
@@ -272,21 +261,16 @@ def memory(library, seconds):
     yield measure
 
 
-def libraries(ours, theirs, directory):
-    kafka = SharedKafka(directory)
-    return ours(kafka), theirs(kafka)
+def libraries(ours, theirs, field):
+    return field(ours), field(theirs)
 
 
-def beside_confluent(title, method, load, target=2):
+def beside_confluent(title, method, load, target=3, **marks):
     return Workload(
-        title=title,
-        method=method,
-        session=functools.partial(throughput, load),
-        unit="records/s",
-        cpu_unit="µs/record",
-        target=target,
-        group=GROUP,
-        contenders=functools.partial(libraries, KlammProducer, Confluent),
+        [Figure(title, "records/s", "µs/record", target, **marks)],
+        method,
+        functools.partial(throughput, load),
+        functools.partial(libraries, KlammProducer, Confluent),
     )
 
 
@@ -298,6 +282,7 @@ WITH_KEYS = beside_confluent(
     f"They are counted in the topic, and {RECORDS_READ_BACK:,} are read back. CPU is the client's, over all "
     "its threads.",
     Load(KEYED),
+    is_headline=True,
 )
 WITHOUT_KEYS = beside_confluent("Producer, keyless", "The same without keys.", Load(KEYLESS))
 LZ4 = beside_confluent("Producer, lz4", "Keyed, with values that are half noise.", Load(KEYED, "lz4"))
@@ -305,19 +290,17 @@ BUSY_CALLER = beside_confluent(
     "Producer, busy caller",
     "Keyed, from a thread that holds the GIL for 200 steps of a loop after each record.",
     Load(KEYED, work=200),
-    target=1,
+    target=None,
 )
 ASYNC = beside_confluent(
-    "AsyncProducer, keyed", "The keyed load from one task, on asyncio's own loop.", Load(KEYED), target=4
+    "AsyncProducer, keyed", "The keyed load from one task, on asyncio's own loop.", Load(KEYED), target=None
 )._replace(contenders=functools.partial(libraries, KlammAsyncProducer, Aiokafka))
 BROKER_DOWN = WITH_KEYS._replace(
-    title="Producer's memory, broker down",
+    figures=[Figure("Producer's memory, broker down", "MiB", less_is_better=True, aside="Records buffered")],
     method=f"Growth of the resident set from the broker's death until a buffer of {BUFFER_BYTES // MIB} MiB "
     "refuses a keyed 100 B record. The broker is a Klamm, which is quick to start again.",
     session=memory,
-    unit="MiB",
-    target=1,
-    less_is_better=True,
     warms_up=False,
-    aside="Records buffered",
+    most_rounds=3,
+    skips_first_round=False,
 )

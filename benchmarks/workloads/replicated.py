@@ -6,8 +6,9 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from benchmarks import load, wire
-from benchmarks.rounds import Sample, Stopwatch, Workload
+from benchmarks.rounds import Figure, Sample, Workload
 from benchmarks.scratch import MIB, scratch_topic, touch_pages
+from benchmarks.usage import Stopwatch
 
 BATCH = wire.record_batch(100, 16 * 1024)
 IN_FLIGHT = 5
@@ -15,7 +16,7 @@ PLACEMENTS = [[1, 2, 3], [2, 3, 1], [3, 1, 2]] * 2
 # Before replication. As with one broker, a round ends early at this size.
 MOST_BYTES = 600 * MIB
 # Three JVMs that share a few cores compile for minutes, and a round is mostly preparation and checks.
-WARMING_ROUNDS = 80
+WARMING_ROUNDS = 100
 SAFE = {"min.insync.replicas": 2}
 
 
@@ -37,9 +38,8 @@ def session(contender, seconds):
             with Stopwatch(*servers) as watch:
                 written = sum(threads.map(run, producers.values())) * len(BATCH)
             for topic, producer in producers.items():
-                batches = producer.check_answers()
-                load.read_back(producer.connection, topic, BATCH, batches)
-                check_copies(servers, topic, batches * len(BATCH))
+                load.check_written(producer)
+                check_copies(servers, topic, len(producer.offsets()) * len(BATCH))
         return Sample(written / 1e6 / watch.seconds, watch.cpu * 1e3 / (written / 1e9))
 
     def warm():
@@ -52,6 +52,7 @@ def session(contender, seconds):
     with contender.cluster() as servers:
         if contender.has_jit:
             warm()
+            contender.warmed_seconds = WARMING_ROUNDS * seconds
         yield measure
 
 
@@ -64,14 +65,10 @@ def check_copies(servers, topic, size):
 
 
 ALL_REPLICAS = Workload(
-    title="Produce to three replicas",
-    method=f"{len(PLACEMENTS)} connections with {IN_FLIGHT} requests in flight each write 16 KiB batches of "
+    [Figure("Produce to three replicas", "MB/s", "ms/GB", target=1.5, is_headline=True)],
+    f"{len(PLACEMENTS)} connections with {IN_FLIGHT} requests in flight each write 16 KiB batches of "
     "100 B records to a partition of their own, with `acks=all` and `min.insync.replicas=2`. Each broker "
     "leads a third of them. Klamm's metadata is in one etcd, whose CPU is not counted; each Kafka node is a "
     f"controller too. Kafka first takes this load, unbroken, for the time of {WARMING_ROUNDS} rounds.",
-    session=session,
-    unit="MB/s",
-    cpu_unit="ms/GB",
-    target=1.2,
-    group="Three brokers",
+    session,
 )

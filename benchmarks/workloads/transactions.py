@@ -6,8 +6,9 @@ from contextlib import ExitStack, contextmanager
 
 from confluent_kafka import Producer
 
-from benchmarks.rounds import Sample, Stopwatch, Workload
+from benchmarks.rounds import Figure, Sample, Workload
 from benchmarks.scratch import scratch_topic
+from benchmarks.usage import Stopwatch
 from benchmarks.wire import WrongAnswer
 from klamm import errors
 from klamm.protocol.messages import end_txn, produce
@@ -82,7 +83,8 @@ def raw_session(contender, seconds):
             check_committed(server, topic, count)
         return Sample(count / watch.seconds, watch.cpu / count * 1e6)
 
-    with contender.running() as server, ExitStack() as stack:
+    server = contender.shared()
+    with ExitStack() as stack:
         wires = [stack.enter_context(Wire(server.address)) for _ in range(PRODUCERS)]
         producers = [RawProducer(wire, f"bench-{number}").start() for number, wire in enumerate(wires)]
         yield measure
@@ -105,23 +107,19 @@ def stock_session(contender, seconds):
             check_committed(server, topic, count)
         return Sample(count / watch.seconds, watch.cpu / count * 1e6)
 
-    with contender.running() as server:
-        yield measure
+    server = contender.shared()
+    yield measure
 
 
 KIP_890 = Workload(
-    title=f"Small transactions, {PRODUCERS} producers",
-    method="Each writes one 100 B record and commits, over and over, with the two requests of KIP-890's "
-    "protocol. There is one broker and one partition.",
-    session=raw_session,
-    unit="commits/s",
-    cpu_unit="µs/commit",
-    target=1,
-    group="Transactions and compaction",
+    [Figure(f"Small transactions, {PRODUCERS} producers", "commits/s", "µs/commit")],
+    "Each writes one 100 B record and commits, over and over, with the two requests of KIP-890's protocol. "
+    "There is one broker and one partition.",
+    raw_session,
 )
 
-STOCK_CLIENT = KIP_890._replace(
-    title="Small transactions, confluent-kafka",
-    method="The same from one stock producer, which speaks the older protocol and has pauses of its own.",
-    session=stock_session,
+STOCK_CLIENT = KIP_890.like(
+    "Small transactions, confluent-kafka",
+    "The same from one stock producer, which speaks the older protocol and has pauses of its own.",
+    stock_session,
 )
