@@ -1,0 +1,1 @@
+"""What a release promises: programs written against it keep working, and data that it stored opens whole."""
