@@ -9,6 +9,7 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from tests.interop.stored import CODECS
 from tests.interop.test_dump_log_segments import dump
 from tests.support.clusters import SupervisedCluster
+from tests.support.kafka import KafkaServer
 from tests.support.topics import (
     TIMEOUT,
     Record,
@@ -22,18 +23,37 @@ from tests.support.topics import (
     read_topic,
 )
 from tests.support.waiting import wait_until
-from tests.support.wire import Wire, batch_of, batches_in
+from tests.support.wire import Wire, batch_of, batches_in, records_in
 
 PROMPT_CLEANER = {"log.cleaner.backoff.ms": 50}
 COMPACTED = {"cleanup.policy": "compact", "max.compaction.lag.ms": 100, "delete.retention.ms": 200}
+NUDGE = Record(b"", b"nudge")
+
+
+def written(broker, topic):
+    return [record for record in read_topic(broker, topic) if record.key != NUDGE.key]
 
 
 def pairs(broker, topic):
-    return [(record.key, record.value) for record in read_topic(broker, topic)]
+    return [(record.key, record.value) for record in written(broker, topic)]
+
+
+def wait_for_cleaning(broker, is_clean, nudge):
+    """Klamm cleans an idle log. Kafka rolls it, and purges tombstones, only when more is written."""
+
+    def look():
+        if isinstance(broker, KafkaServer):
+            nudge()
+        return is_clean()
+
+    # Longer than the lags and retentions here, so that each nudge lets the next step happen.
+    wait_until(look, "the cleaning", interval=0.25)
 
 
 def wait_for_pairs(broker, topic, expected):
-    wait_until(lambda: pairs(broker, topic) == expected, f"{topic} to be compacted")
+    wait_for_cleaning(
+        broker, lambda: pairs(broker, topic) == expected, lambda: produce(broker, topic, [NUDGE])
+    )
 
 
 def test_every_codec_is_compacted_and_tombstones_go_also_across_kill_9(new_broker):
@@ -54,7 +74,7 @@ def test_every_codec_is_compacted_and_tombstones_go_also_across_kill_9(new_broke
     wait_for_pairs(
         broker, "t", [*((codec.encode(), b"kept" * 50) for codec in ["none", *CODECS]), (b"shared", b"new")]
     )
-    assert [record.offset for record in read_topic(broker, "t")] == [1, 5, 9, 13, 17, 20]
+    assert [record.offset for record in written(broker, "t")] == [1, 5, 9, 13, 17, 20]
 
 
 def test_a_consumer_gets_past_many_segments_that_lost_all_their_records(new_broker):
@@ -71,7 +91,10 @@ def test_a_consumer_gets_past_many_segments_that_lost_all_their_records(new_brok
         [ConfigResource("topic", "t", incremental_configs=[compact])]
     ).values()
     change.result(TIMEOUT)
-    wait_until(lambda: "Compacted" in broker.log, "the cleaning")
+    with Wire(broker.address) as wire:
+        wait_until(
+            lambda: 17 not in [r.offset for r in records_in(wire.fetch("t", 17).records)], "the cleaning"
+        )
 
     assert len(list(broker.data_dir.glob("t-0/*.log"))) > 15
     assert [record.offset for record in read_topic(broker, "t")] == [18, 19]
@@ -99,7 +122,11 @@ def test_transactional_and_compacted_segments_pass_kafkas_verification(new_broke
         transact(producer, topic, [(b"a", b"aborted")], commit=False)
     wait_for_pairs(broker, "compacted", [(b"c", b"1"), (b"a", b"2"), (b"b", None)])
     with Wire(broker.address) as wire:
-        wait_until(lambda: next(batches_in(wire.fetch("compacted", 7).records))[0].record_count == 0)
+        wait_for_cleaning(
+            broker,
+            lambda: next(batches_in(wire.fetch("compacted", 7).records))[0].record_count == 0,
+            lambda: produce(broker, "compacted", [NUDGE]),
+        )
     broker.stop()
 
     files = [
@@ -107,8 +134,9 @@ def test_transactional_and_compacted_segments_pass_kafkas_verification(new_broke
         for topic in ("whole", "compacted")
         for file in sorted((broker.data_dir / f"{topic}-0").glob("0*"))
     ]
+    readable = (".log", ".index", ".timeindex", ".txnindex")
     dumped = dump(
-        [file for file in files if file.suffix != ".recovery" and file.stat().st_size], "--deep-iteration"
+        [file for file in files if file.suffix in readable and file.stat().st_size], "--deep-iteration"
     )
     # The tool remarks on every gap, in Kafka's compacted logs too.
     assert re.sub(r"Non-consecutive offsets in .*\n(  -?\d+ is followed by \d+\n)+", "", dumped.stderr) == ""
@@ -144,7 +172,13 @@ def test_both_internal_topics_stay_small_and_load_again(new_broker):
                 offset, count = found[-1].last_offset + 1, count + len(found)
         return count
 
-    wait_until(lambda: max(batches("__consumer_offsets"), batches("__transaction_state")) < 8, "small logs")
+    def nudge():
+        commit_offsets(broker, "nudge", "t", {0: 0})
+        Producer(client_config(broker, {"transactional.id": "nudge"})).init_transactions(TIMEOUT)
+
+    wait_for_cleaning(
+        broker, lambda: max(batches("__consumer_offsets"), batches("__transaction_state")) < 8, nudge
+    )
     broker.kill()
     broker.start()
     assert [committed_offsets(broker, group, "t") for group in ("idle", "busy")] == [{0: 7}, {0: 58}]
