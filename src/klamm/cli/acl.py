@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Final
 
 from click import Group, argument, option
 
-from klamm.cli.arguments import connection_options, dry_run_option, json_option, yes_option
+from klamm.cli.arguments import connection_options, dry_run_option, json_option, together, yes_option
 from klamm.cli.connecting import Target
 from klamm.cli.output import agreed, print_json, print_table, report
 from klamm.cli.status import fail
@@ -17,42 +17,43 @@ if TYPE_CHECKING:
 _HEADER: Final = ("principal", "operation", "type", "name", "pattern", "permission", "host")
 
 _PRINCIPAL_HELP: Final = "A user's name, User:NAME, or '*' for everyone."
-topics_option = option("--topic", "topics", metavar="NAME", multiple=True, help="'*' is every topic.")
-groups_option = option("--group", "groups", metavar="NAME", multiple=True, help="A consumer group.")
-transactional_ids_option = option(
-    "--transactional-id",
-    "transactional_ids",
-    metavar="NAME",
-    multiple=True,
-    help="A producer's transactional id.",
+resource_options = together(
+    option("--topic", "topics", metavar="NAME", multiple=True, help="'*' is every topic."),
+    option("--group", "groups", metavar="NAME", multiple=True, help="A consumer group."),
+    option(
+        "--transactional-id",
+        "transactional_ids",
+        metavar="NAME",
+        multiple=True,
+        help="A producer's transactional id.",
+    ),
+    option("--cluster", is_flag=True, help="The cluster itself."),
 )
-cluster_option = option("--cluster", is_flag=True, help="The cluster itself.")
-operations_option = option(
-    "--operation",
-    "operations",
-    metavar="NAME",
-    multiple=True,
-    help="Such as read, write, create, describe, alter or all.",
+rule_options = together(
+    option(
+        "--operation",
+        "operations",
+        metavar="NAME",
+        multiple=True,
+        help="Such as read, write, create, describe, alter or all.",
+    ),
+    option(
+        "--producer",
+        is_flag=True,
+        help="Write, describe and create the topics, and use the transactional ids.",
+    ),
+    option("--consumer", is_flag=True, help="Read and describe the topics, and read as the groups."),
+    option("--prefixed", is_flag=True, help="The names are prefixes."),
+    option("--deny", is_flag=True, help="Rules that deny, which win over those that allow."),
+    option("--host", metavar="IP", help="Only for connections from this address."),
 )
-producer_option = option(
-    "--producer", is_flag=True, help="Write, describe and create the topics, and use the transactional ids."
-)
-consumer_option = option(
-    "--consumer", is_flag=True, help="Read and describe the topics, and read as the groups."
-)
-prefixed_option = option("--prefixed", is_flag=True, help="The names are prefixes.")
-deny_option = option("--deny", is_flag=True, help="Rules that deny, which win over those that allow.")
-host_option = option("--host", metavar="IP", help="Only for connections from this address.")
 
 app = Group("acl", help="List, add and remove the rules on who may do what.")
 
 
 @app.command("list")
 @argument("principal", metavar="[PRINCIPAL]", required=False, help=_PRINCIPAL_HELP)
-@topics_option
-@groups_option
-@transactional_ids_option
-@cluster_option
+@resource_options
 @connection_options
 @json_option
 def list_acls(
@@ -85,16 +86,8 @@ def list_acls(
 
 @app.command()
 @argument("principal", metavar="PRINCIPAL", help=_PRINCIPAL_HELP)
-@topics_option
-@groups_option
-@transactional_ids_option
-@cluster_option
-@operations_option
-@producer_option
-@consumer_option
-@prefixed_option
-@deny_option
-@host_option
+@resource_options
+@rule_options
 @dry_run_option
 @connection_options
 @json_option
@@ -138,16 +131,8 @@ def add(
 
 @app.command()
 @argument("principal", metavar="PRINCIPAL", help=_PRINCIPAL_HELP)
-@topics_option
-@groups_option
-@transactional_ids_option
-@cluster_option
-@operations_option
-@producer_option
-@consumer_option
-@prefixed_option
-@deny_option
-@host_option
+@resource_options
+@rule_options
 @yes_option
 @dry_run_option
 @connection_options

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Final, TypeVar
+from typing import Any, Final, TypeVar
 
 import click
 from click import BadParameter, argument, option
@@ -21,17 +21,30 @@ ANY_PATH: Final = click.Path(readable=False)
 INT16_MAX: Final = 2**15 - 1
 INT32_MAX: Final = 2**31 - 1
 
-_bootstrap_option = option(
-    "-b",
-    "--bootstrap-server",
-    "bootstrap",
-    metavar="HOST:PORT",
-    envvar=SERVERS_VARIABLE,
-    show_envvar=True,
-    help="Brokers to ask first, separated by commas. Default: 127.0.0.1:9092",
-)
-_command_config_option = option(
-    "--command-config", metavar="FILE", type=ANY_PATH, help="A Kafka client properties file."
+
+def together(*options: Callable[[Any], Any]) -> Callable[[FunctionT], FunctionT]:
+    """One decorator for several options, which --help lists in this order."""
+
+    def decorate(function: FunctionT) -> FunctionT:
+        for each in reversed(options):
+            function = each(function)
+        return function
+
+    return decorate
+
+
+# They pass `bootstrap` and `command_config`, from which a `Target` is made.
+connection_options = together(
+    option(
+        "-b",
+        "--bootstrap-server",
+        "bootstrap",
+        metavar="HOST:PORT",
+        envvar=SERVERS_VARIABLE,
+        show_envvar=True,
+        help="Brokers to ask first, separated by commas. Default: 127.0.0.1:9092",
+    ),
+    option("--command-config", metavar="FILE", type=ANY_PATH, help="A Kafka client properties file."),
 )
 json_option = option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 yes_option = option("--yes", "-y", is_flag=True, help="Do not ask first.")
@@ -59,8 +72,3 @@ def at_most_one(given: dict[str, object]) -> None:
     flags = [flag for flag, value in given.items() if value not in (None, ()) and value is not False]
     if len(flags) > 1:
         fail(f"{flags[0]} and {flags[1]} do not go together. Pass one of them.", WRONG_USAGE)
-
-
-def connection_options(function: FunctionT) -> FunctionT:
-    """Passes `bootstrap` and `command_config`, from which a `Target` is made."""
-    return _bootstrap_option(_command_config_option(function))

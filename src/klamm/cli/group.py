@@ -1,11 +1,11 @@
 """`klamm group`: shows how far consumer groups are, and moves or deletes them."""
 
-import math
 import time
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Final
 
 from click import Group, option
 
+from klamm.cli import lag_report
 from klamm.cli.arguments import (
     at_most_one,
     connection_options,
@@ -21,7 +21,6 @@ from klamm.cli.connecting import CONNECT_SECONDS, Target, fail_missing, find_par
 from klamm.cli.output import (
     agreed,
     note,
-    print_fields,
     print_json,
     print_records,
     progress,
@@ -32,12 +31,10 @@ from klamm.cli.output import (
 from klamm.cli.positions import POSITION_HELP, parse_position, resolve_position
 from klamm.cli.status import WRONG_USAGE, fail
 from klamm.errors import GroupIdNotFound
-from klamm.ops.wording import counted, duration, rate
+from klamm.ops.wording import counted
 
 if TYPE_CHECKING:
     from klamm import Admin, GroupDescription, TopicPartition
-    from klamm.ops.lag import GroupLag, PartitionLag
-    from klamm.ops.pace import Share
 
 # Clients commit every five seconds. So a lag of twice that is real, and the watch sees two commits.
 BEHIND_AFTER_SECONDS: Final = 10
@@ -65,7 +62,7 @@ def list_groups(bootstrap: str | None, command_config: str | None, as_json: bool
         groups = describe_all_groups(admin, gaps)
         is_whole = not gaps.reasons
         lags = measure_lag(admin, groups, gaps)
-    rows = [_outline(lag) | {"members": len(lag.group.members)} for lag in lags]
+    rows = [lag_report.outline(lag) | {"members": len(lag.group.members)} for lag in lags]
     if as_json:
         print_json(rows)
     else:
@@ -117,24 +114,16 @@ def describe(
         with target.onlooker() as consumer:
             lag = with_ages(consumer, lag, gaps)
         if not as_json:
-            _print_lag(lag)
+            lag_report.print_lag(lag)
         is_behind = lag.group.members and (lag.seconds or 0) > BEHIND_AFTER_SECONDS
         if not no_sample and (sample or is_behind):
             with progress("Watching its commits", seconds := sample or SAMPLE_SECONDS) as on_progress:
                 shares = watch(admin, [lag], seconds, gaps, on_progress).get(group_id, [])
-    pace = _pace(lag, shares)
+    pace = lag_report.pace_of(lag, shares, BEHIND_AFTER_SECONDS)
     if as_json:
-        print_json(_description(lag) | pace)
+        print_json(lag_report.description(lag) | pace)
     elif shares:
-        catch_up = pace["catch_up_seconds"]
-        say()
-        print_fields(
-            {
-                "consumed": rate(pace["consumed_per_second"]),
-                "produced": rate(pace["produced_per_second"]),
-                "catches-up": "never, at these rates" if catch_up is None else f"in {duration(catch_up)}",
-            }
-        )
+        lag_report.print_pace(pace)
     warn_of(gaps.reasons)
 
 
@@ -259,75 +248,3 @@ def _committed_by_stopped(
             fail(refusal)
         note(refusal)
     return {each: at.offset for each, at in admin.list_group_offsets(group_id).items()}
-
-
-def _outline(lag: "GroupLag") -> dict[str, Any]:
-    return {"group": lag.group.group_id, "type": lag.group.type, "state": lag.group.state, "lag": lag.records}
-
-
-def _description(lag: "GroupLag") -> dict[str, Any]:
-    members = [
-        {
-            "member_id": member.member_id,
-            "instance_id": member.group_instance_id,
-            "client_id": member.client_id,
-            "host": member.client_host.lstrip("/"),
-            "partitions": len(member.assignment),
-        }
-        for member in lag.group.members
-    ]
-    return _outline(lag) | {
-        "lag_seconds": _rounded(lag.seconds),
-        "coordinator": lag.group.coordinator,
-        "assignor": lag.group.assignor,
-        "members": members,
-        "partitions": [_partition(p) for p in lag.partitions],
-    }
-
-
-def _partition(p: "PartitionLag") -> dict[str, Any]:
-    return p.partition._asdict() | {
-        "committed_offset": p.committed,
-        "end_offset": p.extent.end if p.extent else None,
-        "lag": p.records,
-        "lag_seconds": _rounded(p.seconds),
-        "member_id": p.owner.member_id if p.owner else None,
-    }
-
-
-def _pace(lag: "GroupLag", shares: "list[Share]") -> dict[str, Any]:
-    from klamm.ops.pace import catch_up_seconds
-
-    seconds = 0 if lag.seconds == 0 else catch_up_seconds(shares, BEHIND_AFTER_SECONDS)
-    return {
-        "consumed_per_second": _rounded(sum(share.consumed for share in shares) if shares else None),
-        "produced_per_second": _rounded(sum(share.produced for share in shares) if shares else None),
-        "catch_up_seconds": None if seconds == math.inf else _rounded(seconds),
-    }
-
-
-def _rounded(number: float | None) -> float | None:
-    return None if number is None else round(number, 3)
-
-
-def _print_lag(lag: "GroupLag") -> None:
-    def with_age(row: dict[str, Any]) -> dict[str, Any]:
-        return row | {"lag-time": None if row["lag_seconds"] is None else duration(row["lag_seconds"])}
-
-    described = with_age(_description(lag))
-    print_fields(
-        {k: described[k] for k in ("group", "type", "state", "coordinator", "assignor", "lag", "lag-time")}
-    )
-    say()
-    columns = {
-        "topic": "topic",
-        "partition": "partition",
-        "committed": "committed_offset",
-        "end": "end_offset",
-    }
-    columns |= {"lag": "lag", "lag-time": "lag-time", "owner": "member_id"}
-    print_records(columns, map(with_age, described["partitions"]))
-    if described["members"]:
-        say()
-        columns = {"member": "member_id", "instance": "instance_id", "client": "client_id", "host": "host"}
-        print_records(columns | {"partitions": "partitions"}, described["members"])

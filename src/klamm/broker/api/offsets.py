@@ -1,10 +1,10 @@
 """OffsetCommit, OffsetFetch and OffsetDelete. From version 10 the first two name topics by id."""
 
-from collections.abc import Sequence
 from typing import Final
 
+from klamm.broker.api.commits import fill_in, read_commits
 from klamm.broker.api.context import Call, Services
-from klamm.broker.groups.ledger import Commit, Ledger
+from klamm.broker.groups.ledger import Ledger
 from klamm.broker.groups.offsets import Committer
 from klamm.broker.groups.pending import TopicPartition
 from klamm.errors import (
@@ -51,29 +51,12 @@ async def handle_offset_commit(
 ) -> OffsetCommitResponse:
     image, group_id, by_id = broker.metadata.image, request.group_id, call.version >= TOPIC_IDS_SINCE
     response = OffsetCommitResponse()
-    commits: list[Commit] = []
-    undecided: list[OffsetCommitResponsePartition] = []
     for asked in request.topics:
         results = [OffsetCommitResponsePartition(each.partition_index) for each in asked.partitions]
         response.topics.append(OffsetCommitResponseTopic(asked.name, asked.topic_id, results))
-        for each, result in zip(asked.partitions, results, strict=True):
-            try:
-                topic = image.topic_by_id(asked.topic_id) if by_id else image.topic(asked.name)
-                topic.partition(each.partition_index)
-            except KafkaError as error:
-                result.error_code = error.code
-                continue
-            undecided.append(result)
-            commits.append(
-                Commit(
-                    topic,
-                    each.partition_index,
-                    each.committed_offset,
-                    each.committed_leader_epoch,
-                    each.committed_metadata or "",
-                    request.retention_time_ms,
-                )
-            )
+    commits, undecided = read_commits(
+        image, request.topics, response.topics, by_id=by_id, retention_ms=request.retention_time_ms
+    )
     if not commits:
         return response
 
@@ -90,7 +73,7 @@ async def handle_offset_commit(
         verdicts = [error if who.knows_member_epochs else IllegalGeneration()] * len(commits)
     except KafkaError as error:
         verdicts = [error] * len(commits)
-    _fill_in(undecided, verdicts)
+    fill_in(undecided, verdicts)
     return response
 
 
@@ -114,21 +97,12 @@ async def handle_offset_delete(
                 partitions.append((asked.name, result.partition_index))
     try:
         shard = broker.groups.named_shard(group_id)
-        _fill_in(
+        fill_in(
             undecided, await shard.run(lambda ledger, now: ledger.delete_offsets(group_id, partitions, now))
         )
     except KafkaError as error:
         return OffsetDeleteResponse(error_code=error.code)
     return response
-
-
-def _fill_in(
-    results: Sequence[OffsetCommitResponsePartition | OffsetDeleteResponsePartition],
-    verdicts: Sequence[KafkaError | None],
-) -> None:
-    for result, verdict in zip(results, verdicts, strict=True):
-        if verdict is not None:
-            result.error_code = verdict.code
 
 
 async def handle_offset_fetch(

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from klamm.broker.api.commits import fill_in, read_commits
 from klamm.broker.api.context import Call, Services
 from klamm.broker.api.enrolment import admit
 from klamm.broker.groups.ledger import Commit
@@ -42,21 +43,10 @@ async def handle_txn_offset_commit(
 ) -> TxnOffsetCommitResponse:
     image, by_id = broker.metadata.image, call.version >= TOPIC_IDS_SINCE
     response = TxnOffsetCommitResponse()
-    commits: list[Commit] = []
-    undecided: list[TxnOffsetCommitResponsePartition] = []
     for asked in request.topics:
         results = [TxnOffsetCommitResponsePartition(each.partition_index) for each in asked.partitions]
         response.topics.append(TxnOffsetCommitResponseTopic(asked.name, asked.topic_id, results))
-        for each, result in zip(asked.partitions, results, strict=True):
-            try:
-                topic = image.topic_by_id(asked.topic_id) if by_id else image.topic(asked.name)
-                topic.partition(each.partition_index)
-            except KafkaError as error:
-                result.error_code = error.code
-                continue
-            undecided.append(result)
-            position = each.committed_offset, each.committed_leader_epoch, each.committed_metadata or ""
-            commits.append(Commit(topic, each.partition_index, *position))
+    commits, undecided = read_commits(image, request.topics, response.topics, by_id=by_id)
     if not commits:
         return response
 
@@ -65,8 +55,7 @@ async def handle_txn_offset_commit(
     except KafkaError as error:
         since, older = _NEWER_ERRORS.get(type(error), (0, KafkaError))
         verdicts = [error if call.version >= since else older()] * len(commits)
-    for result, verdict in zip(undecided, verdicts, strict=True):
-        result.error_code = 0 if verdict is None else verdict.code
+    fill_in(undecided, verdicts)
     return response
 
 

@@ -12,6 +12,7 @@ from typing import Any, Final, get_args, get_type_hints
 
 from klamm import errors
 from klamm.broker.api.context import Call, Services
+from klamm.broker.api.fetch import replica_id_of
 from klamm.broker.api.routes import Route, Routes
 from klamm.broker.metadata.delta import Delta
 from klamm.broker.metadata.image import Image
@@ -70,7 +71,7 @@ class Requests:
         api = route.api.name
         if isinstance(request, ProduceRequest):
             self._count_produced(broker.metadata.image, request)
-        elif isinstance(request, FetchRequest) and _is_from_follower(request):
+        elif isinstance(request, FetchRequest) and replica_id_of(request) >= 0:
             api = FOLLOWER_FETCH
         self._received[api] += 1
         began = perf_counter()
@@ -124,10 +125,6 @@ class Requests:
                 self._bytes_to_followers += size
             elif name in image.topics:
                 self._bytes_out[name] += size
-
-
-def _is_from_follower(request: FetchRequest) -> bool:
-    return (request.replica_state.replica_id if request.replica_state else request.replica_id) >= 0
 
 
 @cache
