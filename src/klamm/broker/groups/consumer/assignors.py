@@ -1,11 +1,12 @@
 """The assignors: pure functions from subscriptions to the partitions that each member should have."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from heapq import heapify, heappop, heappush, heapreplace
 from operator import itemgetter
 from typing import Final
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from klamm.broker.groups.consumer.holding import Partition
 from klamm.broker.metadata.image import Topic
@@ -30,7 +31,7 @@ class _Pool(Struct):
 
     members: list[str]
     topics: list[Topic] = []
-    held: Assignment = {}
+    held: Assignment = field(default_factory=lambda: defaultdict(list))
 
 
 def assign_range(subscribers: Sequence[Subscriber], topics: Mapping[str, Topic]) -> Assignment:
@@ -39,12 +40,11 @@ def assign_range(subscribers: Sequence[Subscriber], topics: Mapping[str, Topic])
     in_order = sorted(subscribers, key=lambda s: (s.instance_id is None, s.instance_id or s.id))
     assignment: Assignment = {each.id: [] for each in subscribers}
     for pool in _pools(in_order, topics):
+        parts = [assignment[member] for member in pool.members]
+        owners = {size: _in_runs(parts, size) for size in {len(topic.partitions) for topic in pool.topics}}
         for topic in pool.topics:
-            share, extra = divmod(len(topic.partitions), len(pool.members))
-            end = 0
-            for place, member in enumerate(pool.members[: len(topic.partitions)]):
-                start, end = end, end + share + (place < extra)
-                assignment[member] += [(topic.id, index) for index in range(start, end)]
+            for index, part in enumerate(owners[len(topic.partitions)]):
+                part.append((topic.id, index))
     return assignment
 
 
@@ -52,24 +52,24 @@ def assign_uniform(subscribers: Sequence[Subscriber], topics: Mapping[str, Topic
     """Leave partitions where they are, but for those that a member with at least two fewer could take."""
     # Partitions with few takers go first, and those with many then fill the gaps.
     pools = sorted(_pools(subscribers, topics), key=lambda pool: len(pool.members))
-    free = {
-        (topic.id, index): topic.name
-        for pool in pools
-        for topic in pool.topics
-        for index in range(len(topic.partitions))
-    }
-    pool_of = {topic.name: pool for pool in pools for topic in pool.topics}
-    loads = {each.id: 0 for each in subscribers}
+    free = {topic.id: set(range(len(topic.partitions))) for pool in pools for topic in pool.topics}
+    homes = {topic.id: (topic.name, free[topic.id], pool.held) for pool in pools for topic in pool.topics}
+    loads = {}
     for each in subscribers:
+        member, load = each.id, 0
         # Moves take from the end, so in this order they draw on all topics alike.
         for partition in sorted(each.previous, key=itemgetter(1)):
-            if free.get(partition) in each.topics:
-                pool_of[free.pop(partition)].held.setdefault(each.id, []).append(partition)
-                loads[each.id] += 1
+            topic_id, index = partition
+            if topic_id in homes:
+                name, indexes, held = homes[topic_id]
+                if index in indexes and name in each.topics:
+                    indexes.remove(index)
+                    held[member].append(partition)
+                    load += 1
+        loads[member] = load
 
     for pool in pools:
-        ours = [(t.id, index) for t in pool.topics for index in range(len(t.partitions))]
-        _deal([partition for partition in ours if partition in free], pool, loads)
+        _deal([(topic.id, index) for topic in pool.topics for index in sorted(free[topic.id])], pool, loads)
     for _ in range(MAX_BALANCING_ROUNDS):
         if not sum(_level(pool, loads) for pool in pools):
             break
@@ -105,6 +105,12 @@ def _pools(subscribers: Sequence[Subscriber], topics: Mapping[str, Topic]) -> li
             pools[key] = _Pool([subscribers[p].id for p in sorted([p for n in key for p in places[n]])])
         pools[key].topics.append(topics[name])
     return list(pools.values())
+
+
+def _in_runs(parts: list[list[Partition]], size: int) -> list[list[Partition]]:
+    """For each partition of a topic of this size, the member's part that it goes to."""
+    share, extra = divmod(size, len(parts))
+    return [part for place, part in enumerate(parts[:size]) for _ in range(share + (place < extra))]
 
 
 def _deal(partitions: list[Partition], pool: _Pool, loads: dict[str, int]) -> None:
@@ -146,6 +152,6 @@ def _lightest_first(pool: _Pool, loads: dict[str, int]) -> list[tuple[int, str]]
 
 def _give(partition: Partition, takers: list[tuple[int, str]], pool: _Pool, loads: dict[str, int]) -> None:
     _, member = takers[0]
-    pool.held.setdefault(member, []).append(partition)
+    pool.held[member].append(partition)
     loads[member] += 1
     heapreplace(takers, (loads[member], member))

@@ -82,14 +82,7 @@ class Planner:
         due_at = self._assigned_at + self._config.group_consumer_assignment_interval_ms / 1000
         if state.target_epoch >= state.epoch or (state.members and at.now < due_at):
             return
-        # The order of arrival does not outlast compaction, and the result should not depend on that.
-        subscribers = [
-            Subscriber(
-                member_id, state.topics_of(member), member.instance_id, state.targets.get(member_id, ())
-            )
-            for member_id, member in sorted(state.members.items())
-        ]
-        for member_id, partitions in ASSIGNORS[self.assignor](subscribers, at.image.topics).items():
+        for member_id, partitions in ASSIGNORS[self.assignor](self._subscribers(), at.image.topics).items():
             if sorted(partitions) != state.targets.get(member_id):
                 self.set_target(member_id, partitions)
         self.set_target_epoch(at)
@@ -112,6 +105,21 @@ class Planner:
             ConsumerGroupTargetAssignmentMetadataKey(self._state.id),
             ConsumerGroupTargetAssignmentMetadataValue(self._state.epoch, at.wall_ms),
         )
+
+    def _subscribers(self) -> list[Subscriber]:
+        state, subscribers = self._state, []
+        # Members that subscribe alike share one set, which is then built, hashed and compared only once.
+        alike: dict[tuple[str | None, ...], frozenset[str]] = {}
+        # The order of arrival does not outlast compaction, and the result should not depend on that.
+        for member_id, member in sorted(state.members.items()):
+            subscription = (member.subscribed_topic_regex, *member.subscribed_topic_names)
+            topics = alike.get(subscription)
+            if topics is None:
+                topics = alike[subscription] = state.topics_of(member)
+            subscribers.append(
+                Subscriber(member_id, topics, member.instance_id, state.targets.get(member_id, ()))
+            )
+        return subscribers
 
     def _match_patterns(self, at: Moment) -> bool:
         """Returns whether any pattern now matches other topics."""
