@@ -23,7 +23,6 @@ from tests.support.topics import (
 )
 from tests.support.waiting import wait_until
 
-REASSIGN = "org.apache.kafka.tools.reassign.ReassignPartitionsCommand"
 SETTINGS = {"offsets.topic.num.partitions": 3}
 
 

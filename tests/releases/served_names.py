@@ -47,6 +47,8 @@ def served_lines(directory):
         _grant_and_revoke(run, directory)
         _empty(run)
     run("log dump", broker.data_dir / "orders-0", "--records")
+    for suffix in ("index", "timeindex", "txnindex"):
+        run("log dump", broker.data_dir / "orders-0" / f"{0:020}.{suffix}")
     run("log verify", broker.data_dir)
     with klamm.testing.Cluster(brokers=2) as cluster:
         _move(runner(cluster.bootstrap_servers), cluster, directory)
@@ -54,7 +56,7 @@ def served_lines(directory):
 
 
 def _fill(run, broker):
-    run("topic create", "orders", "--set", "retention.ms=-1")
+    run("topic create", "orders", "--set", "retention.ms=-1", "--set", "index.interval.bytes=0")
     run("topic create", "invoices")
     run("produce", "orders", stdin=RECORD * 3)
     run("consume", "orders", "--from", "earliest", "--count", 1, "--group", "billing")
@@ -69,7 +71,7 @@ def _fill(run, broker):
         run("group describe", "billing", "--no-sample")
     with Wire(broker.address) as wire:
         assert wire.produce("absent", None).error_code
-        RawProducer(wire, "invoicing").start().write("invoices")
+        RawProducer(wire, "invoicing").start().write("orders")
     run("transaction list")
     run("transaction describe", "invoicing")
     run("cluster describe")
