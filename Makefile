@@ -10,7 +10,9 @@ PYTEST := $(BIN)/python -m pytest --numprocesses 4 --dist loadfile
 SOURCES := $(shell find src/klamm -name __pycache__ -prune -o -print)
 
 # Compiled integers wrap and compiled functions check their arguments' types, so both forms are tested.
-ALSO_UNCOMPILED := tests/client/producer/test_accumulator.py tests/client/consumer/test_reader.py tests/protocol tests/records tests/broker/log tests/fuzz
+ALSO_UNCOMPILED := tests/client/producer/test_accumulator.py tests/client/consumer/test_reader.py \
+	tests/net/test_connection.py tests/protocol tests/records tests/broker/log tests/broker/replication tests/fuzz \
+	tests/simulation/test_planted_bugs.py
 
 .PHONY: serve test lint format bench simulate fuzz install pins clean
 

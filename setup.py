@@ -10,26 +10,21 @@ from pathlib import Path
 from setuptools import setup
 from setuptools.errors import CompileError
 
-# Only what a profile names: each entry makes every install slower.
-COMPILED_MODULES = [
-    "src/klamm/client/consumer/feed.py",
-    "src/klamm/client/consumer/iterators.py",
-    "src/klamm/client/consumer/reader.py",
-    "src/klamm/client/consumer/record.py",
-    "src/klamm/client/producer/accumulator.py",
-    "src/klamm/client/producer/batch.py",
-    "src/klamm/client/producer/encoding.py",
-    "src/klamm/client/producer/hashes.py",
-    "src/klamm/protocol/codec.py",
-    "src/klamm/protocol/frames.py",
-    "src/klamm/protocol/payload.py",
-    "src/klamm/records/allowance.py",
-    "src/klamm/records/build.py",
-    "src/klamm/records/compact.py",
-    "src/klamm/records/header.py",
-    "src/klamm/records/read.py",
-    "src/klamm/records/validate.py",
-]
+# Only what a profile names: each entry makes every install slower. The groups are built side by side.
+COMPILED_MODULES = {
+    "klamm._compiled": {
+        "client/consumer": "feed iterators reader record",
+        "client/producer": "accumulator batch encoding hashes",
+        "net": "connection partial_frame",
+        "protocol": "codec frames payload",
+        "records": "allowance build compact header read validate",
+    },
+    "klamm.broker._compiled": {
+        "broker/api": "dispatch fetch produce screened_session throttling",
+        "broker/log": "contents epochs index log producers reading replicated rolling segment transactions",
+        "broker/replication": "fetch fetch_sessions isr leader lease partition",
+    },
+}
 
 
 def can_compile_extensions():
@@ -59,11 +54,16 @@ def extensions():
 
     # Strict checking of the whole package is for `make lint`. Here only the compiled modules count.
     mypy_options = ["--config-file=", "--follow-imports=silent"]
+    groups = {
+        name: [f"src/klamm/{package}/{module}.py" for package in group for module in group[package].split()]
+        for name, group in COMPILED_MODULES.items()
+    }
     return mypycify(
-        [*mypy_options, *COMPILED_MODULES],
+        [*mypy_options, *(path for paths in groups.values() for path in paths)],
+        separate=[(paths, name) for name, paths in groups.items()],
         opt_level=os.environ.get("MYPYC_OPT_LEVEL", "3"),
-        group_name="klamm._compiled",
+        debug_level="0",
     )
 
 
-setup(ext_modules=extensions())
+setup(ext_modules=extensions(), options={"build_ext": {"parallel": os.cpu_count()}})

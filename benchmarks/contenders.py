@@ -74,6 +74,8 @@ class Contender:
     def running(self, config=None):
         with self.installed(config) as server, self.counted(server.start()):
             yield server
+            # A clean stop would sync what is about to be deleted.
+            server.kill()
 
     @contextmanager
     def counted(self, *servers):

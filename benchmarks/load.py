@@ -71,7 +71,7 @@ class Producer:
         return offsets
 
 
-def run_together(producers, *, in_flight, seconds, most_requests):
+def run_together(producers, *, in_flight, seconds, most_requests, shares_writes=False):
     """As `Producer.run`, for many connections from one thread."""
     if len(producers) == 1:
         return producers[0].run(in_flight=in_flight, seconds=seconds, most_requests=most_requests)
@@ -98,8 +98,8 @@ def run_together(producers, *, in_flight, seconds, most_requests):
                 answered += count
                 if goes_on:
                     sent += count
-                    for _ in range(count):
-                        send(request)
+                    for data in [request * count] if shares_writes else [request] * count:
+                        send(data)
     return answered
 
 

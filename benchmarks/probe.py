@@ -1,7 +1,8 @@
 """A light, steady writer, whose latency shows whether other work stalls a broker."""
 
+import gc
+import multiprocessing
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from statistics import quantiles
 
@@ -24,16 +25,34 @@ class Probe:
         self._producer.run(in_flight=5, seconds=seconds, most_requests=10**6)
 
     def during(self, work):
-        """Latencies in ms. From when each request was due, so that a stall is charged to all it holds up."""
-        with ThreadPoolExecutor(1) as background:
-            start, found, working = time.perf_counter(), [], background.submit(work)
-            while len(found) < 100 or not working.done():
-                due = start + len(found) / RATE
-                time.sleep(max(0, due - time.perf_counter()))
-                self._producer.run(in_flight=1, seconds=1, most_requests=1)
-                found.append((time.perf_counter() - due) * 1e3)
-        working.result()
-        return found
+        """Latencies in ms. They are taken in another process, so that `work` cannot keep the GIL from it."""
+        context = multiprocessing.get_context("fork")
+        ours, theirs = context.Pipe()
+        prober = context.Process(target=self._write_until_told, args=(theirs,), daemon=True)
+        prober.start()
+        with ours:
+            theirs.close()
+            ours.recv()
+            try:
+                work()
+            finally:
+                ours.send(None)
+                latencies, self._producer.answers = ours.recv()
+                prober.join()
+        return latencies
+
+    def _write_until_told(self, pipe):
+        """A latency counts from when its request was due, so that a stall is charged to all it holds up."""
+        gc.disable()
+        self._producer.run(in_flight=1, seconds=1, most_requests=1)
+        pipe.send(None)
+        start, found = time.perf_counter(), []
+        while len(found) < 100 or not pipe.poll():
+            due = start + len(found) / RATE
+            time.sleep(max(0, due - time.perf_counter()))
+            self._producer.run(in_flight=1, seconds=1, most_requests=1)
+            found.append((time.perf_counter() - due) * 1e3)
+        pipe.send((found, self._producer.answers))
 
 
 @contextmanager

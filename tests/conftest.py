@@ -8,6 +8,7 @@ from contextlib import ExitStack
 import hypothesis
 import pytest
 
+from klamm.protocol.codec import COMPILED
 from tests.support.kafka import KafkaServer
 from tests.support.secured import certificates, secured_kafka, secured_klamm  # noqa: F401
 from tests.support.server import KlammServer
@@ -26,6 +27,14 @@ def pytest_addoption(parser):
         default="klamm",
         help="what `broker` and `new_broker` run; kafka shows whether a test itself is right",
     )
+
+
+def pytest_collection_modifyitems(config, items):
+    if COMPILED:
+        config.hook.pytest_deselected(
+            items=[each for each in items if each.get_closest_marker("uncompiled_only")]
+        )
+        items[:] = [each for each in items if not each.get_closest_marker("uncompiled_only")]
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -28,6 +28,7 @@ TABLES = {
     "Prepared requests": {
         "produce-single": produce.SINGLE_RECORDS,
         "produce-many": produce.MANY_CONNECTIONS,
+        "produce-shared": produce.SHARED_WRITES,
         "produce-batches": produce.BATCHES,
         "produce-lz4": produce.LZ4,
         "produce-large": produce.LARGE_BATCHES,

@@ -1,5 +1,6 @@
 """A broker with 1,000 partitions, and with 10,000."""
 
+import itertools
 import sys
 import time
 from contextlib import ExitStack, closing, contextmanager
@@ -10,8 +11,7 @@ from benchmarks import growth, probe
 from benchmarks.contenders import Klamm
 from benchmarks.growth import Call, cost, cpu_per_request, writing
 from benchmarks.rounds import Sample, Workload
-from benchmarks.scratch import scratch_topic
-from klamm.protocol.messages import fetch, metadata
+from klamm.protocol.messages import delete_topics, fetch, metadata
 from tests.support.server import KlammServer
 from tests.support.wire import Wire, fetch_request
 
@@ -63,6 +63,7 @@ def with_few_files(contender, seconds):
     ):
         partitions = fill(server, contender.scale)
         yield lambda: measure_costs(server, partitions, seconds)[:2]
+        server.kill()
 
 
 @contextmanager
@@ -70,17 +71,21 @@ def churn(contender, seconds):
     def come_and_go():
         deadline = time.monotonic() + 2 * seconds
         while time.monotonic() < deadline:
-            with scratch_topic(server, 8) as topic, ExitStack() as visitors:
+            with Wire(server.address) as admin, ExitStack() as visitors:
+                topic = f"passing-{next(numbers)}"
+                admin.create_topic(topic, 8)
                 for _ in range(VISITORS):
                     visitor = visitors.enter_context(Wire(server.address))
                     visitor.call(fetch.API, 12, fetch_request(topic, 0, session_epoch=0))
                     time.sleep(0.0005)
+                deletion = delete_topics.DeleteTopicsRequest(topic_names=[topic], timeout_ms=30_000)
+                assert admin.call(delete_topics.API, 5, deletion).responses[0].error_code == 0
 
     def measure():
         latencies = steady.during(come_and_go)
         return [Sample(probe.percentile(latencies, 99)), Sample(max(latencies))]
 
-    server, _ = contender.once(filled)
+    (server, _), numbers = contender.once(filled), itertools.count()
     with probe.probing(server) as steady:
         yield measure
 

@@ -25,6 +25,7 @@ class Load(NamedTuple):
     in_flight: int = 5
     config: dict | None = None
     tls: bool = False
+    shares_writes: bool = False
 
     @property
     def most_requests(self):
@@ -48,7 +49,11 @@ def measure_broker(work, contender, seconds):
         work.touch_pages(contender)
         with Stopwatch(server) as watch:
             requests = load.run_together(
-                producers, in_flight=work.in_flight, seconds=seconds, most_requests=work.most_requests
+                producers,
+                in_flight=work.in_flight,
+                seconds=seconds,
+                most_requests=work.most_requests,
+                shares_writes=work.shares_writes,
             )
         load.check_written(*producers)
     return sample(requests, watch)
@@ -102,6 +107,13 @@ MANY_CONNECTIONS = SINGLE_RECORDS.like(
     "Produce single records, 64 connections",
     "The same from each, spread over 16 partitions.",
     partial(session, Load(SMALL, 64, 16)),
+)
+SHARED_WRITES = SINGLE_RECORDS.like(
+    "The same with fewer writes",
+    "A connection's requests that may leave together share one write, so the generator is not the limit.",
+    partial(session, Load(SMALL, 64, 16, shares_writes=True)),
+    target=None,
+    is_headline=False,
 )
 BATCHES = SINGLE_RECORDS.like(
     "Produce 16 KiB batches",

@@ -24,7 +24,7 @@ def test_damaged_input_is_taken_or_refused_and_nothing_else(name):
         ("endless_loop", "It hung"),
         ("wild_pointer", "It crashed with SIGSEGV"),
         ("unbounded_expansion", "It ran out of memory"),
-        ("unchecked_recovery", "assert is_forged or"),
+        pytest.param("unchecked_recovery", "assert is_forged or", marks=pytest.mark.uncompiled_only),
     ],
 )
 def test_a_planted_fault_is_found_and_its_seed_repeats_it(fault, verdict):

@@ -24,6 +24,11 @@ class ChoppyStream:
         piece, self.incoming = self.incoming[:size], self.incoming[size:]
         return piece
 
+    def receive_into(self, buffer):
+        data = self.receive(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
     def send(self, buffers, more):
         if self.is_full or self.random.random() < 0.3:
             raise BlockingIOError

@@ -157,6 +157,11 @@ class Stream:
         self.peer._wake()
         return data
 
+    def receive_into(self, buffer):
+        data = self.receive(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
     def send(self, buffers, more):
         room = self._room()
         return self._send(b"".join(buffers)[:room])

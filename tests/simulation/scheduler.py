@@ -103,10 +103,11 @@ class Process(asyncio.AbstractEventLoop):
         for task in self._tasks:
             task._log_destroy_pending = False
             coroutine = task.get_coro()
-            while not task.done() and coroutine.cr_frame is not None:
+            while not task.done():
                 # Clean-up code that waits, or finds its disk gone, has to be told again.
                 with suppress(RuntimeError, Crashed):
                     coroutine.close()
+                    break
         asyncio._set_running_loop(None)
         self._tasks.clear()
 

@@ -61,6 +61,7 @@ PRODUCER_BUGS = [(planted.lost_answers_taken_for_refusals, "refused record writt
 BUGS += PRODUCER_BUGS + TRANSACTION_BUGS + COMPACTION_BUGS + CONSUMER_GROUP_BUGS + CLIENT_BUGS
 
 
+@pytest.mark.uncompiled_only
 @pytest.mark.parametrize(
     ("plant", "rule", "faults", "chores"), BUGS, ids=[f"{b[0].__name__}: {b[1]}" for b in BUGS]
 )

@@ -1,7 +1,6 @@
 """Runs a broker on the real machine, as the whole of a process."""
 
 import asyncio
-import gc
 import logging
 import resource
 import signal
@@ -15,6 +14,7 @@ import uvloop
 
 from klamm import __version__
 from klamm.broker.clock import SystemClock
+from klamm.broker.collector import Collector
 from klamm.broker.config.broker import BrokerConfig
 from klamm.broker.disk import Disk, LocalDisk
 from klamm.broker.host import Host
@@ -28,6 +28,7 @@ from klamm.protocol.codec import COMPILED
 logger = logging.getLogger(__name__)
 
 STOP_SIGNALS: Final = (signal.SIGTERM, signal.SIGINT)
+HEAP_CHECK_SECONDS: Final = 2.0
 
 StoreOpener = Callable[[Disk], AbstractAsyncContextManager[MetadataStore]]
 
@@ -45,9 +46,11 @@ def serve_on(store: StoreOpener, config: BrokerConfig, on_ready: Callable[[Addre
 
 
 async def _serve(config: BrokerConfig, on_ready: Callable[[Address], None], store: StoreOpener) -> None:
+    collector = Collector()
+    _watch_heap(collector)
+
     def ready(address: Address) -> None:
-        # What start-up made lives for ever, so no collection need look at it again.
-        gc.freeze()
+        collector.freeze()
         if COMPILED:
             logger.info("Klamm %s is running as node %d on %s.", __version__, config.node_id, address)
         else:
@@ -69,6 +72,11 @@ async def _serve(config: BrokerConfig, on_ready: Callable[[Address], None], stor
 
             monitor = Monitor(config, host, config.metrics)
             await monitor.run(_stopped_by_signals(Broker(config, host, store(disk), monitor.routes)), ready)
+
+
+def _watch_heap(collector: Collector) -> None:
+    collector.collect_if_grown()
+    asyncio.get_running_loop().call_later(HEAP_CHECK_SECONDS, _watch_heap, collector)
 
 
 def _stopped_by_signals(broker: Broker) -> Broker:

@@ -1,4 +1,4 @@
-"""Cuts a stream into length-prefixed frames, and writes frames to it.
+"""Cuts a stream into length-prefixed frames, and writes frames to it. Compiled.
 
 What a connection holds is bounded: one read or one frame coming in, and going out MAX_UNSENT_BYTES plus
 the responses that were already under way. A peer that does not read is not read from. The end that asks
@@ -6,28 +6,25 @@ reads regardless, or else each end could wait for the other.
 """
 
 import asyncio
-from collections import deque
 from collections.abc import Callable
-from typing import Final
+from typing import Any, Final, final
 
 from librt.strings import read_i32_be
 
 from klamm.errors import ProtocolError
 from klamm.net.budget import FREE_BYTES, Budget
 from klamm.net.network import Stream
+from klamm.net.partial_frame import PartialFrame
 from klamm.protocol.codec import Chunk
 
 # Just under the size from which malloc maps fresh pages for every buffer.
 READ_BYTES: Final = 120 * 1024
-# A frame's memory is taken as its bytes arrive, at most this much ahead of them.
-MAX_READ_BYTES: Final = 4 * 1024 * 1024
 MAX_UNSENT_BYTES: Final = 256 * 1024
 # Well under IOV_MAX.
 MAX_BUFFERS_PER_SEND: Final = 512
-# A frame that trickles in has its pieces joined at this count, as each has an overhead.
-MAX_PIECES: Final = 4096
 
 
+@final
 class Connection:
     """Hands each frame to `on_frame(data, start, end)`, without its length.
 
@@ -62,13 +59,11 @@ class Connection:
 
         self._data = b""
         self._at = 0
-        self._pieces: list[bytes] = []
-        self._piece_bytes = 0
-        self._missing = 0
+        self._partial: PartialFrame | None = None
         self._is_reading = False
         self._is_delivering = False
 
-        self._unsent: deque[Chunk] = deque()
+        self._unsent: list[Chunk] = []
         self._unsent_bytes = 0
         self._sent_of_first = 0
         self._flush_is_due = False
@@ -112,7 +107,7 @@ class Connection:
             # After a bug of ours the peer would wait for ever for the answer that is missing.
             if self._is_delivering:
                 self.close(None)
-        if self._share or self._data or self._missing or self._is_blocked or self.lent_bytes:
+        if self._share or self._data or self._partial is not None or self._is_blocked or self.lent_bytes:
             self._account()
 
     def close(self, error: Exception | None = None) -> None:
@@ -121,49 +116,51 @@ class Connection:
         self.is_closed = True
         self._data = b""
         self._at = 0
-        self._pieces.clear()
+        self._partial = None
         self._unsent.clear()
         self._account()
         self._stream.close()
-        self._on_close(error)
+        # Letting go of the owner frees both at once, without the garbage collector.
+        on_close, self._on_close, self._on_frame = self._on_close, _ignore, _ignore
+        on_close(error)
 
     def _account(self) -> None:
         if self._budget is None:
             return
         share = 0
         if not self.is_closed:
-            share = len(self._data) + self._piece_bytes + self.lent_bytes
-            share += sum(len(chunk) for chunk in self._unsent if isinstance(chunk, bytes | memoryview))
+            share = (
+                len(self._data) + self.lent_bytes + (0 if self._partial is None else self._partial.capacity)
+            )
+            for chunk in self._unsent:
+                share += len(chunk) if isinstance(chunk, (bytes, memoryview)) else 0
         has_advanced, self._has_advanced = self._has_advanced, False
         was_counted, self._share = self._share, share if share > FREE_BYTES else 0
         if was_counted or self._share:
             self._budget.hold(self, self._share, has_advanced=has_advanced)
 
     def _read(self) -> None:
+        partial, data = self._partial, b""
         try:
-            data = self._stream.receive(min(self._missing, MAX_READ_BYTES) or READ_BYTES)
+            if partial is None:
+                data = self._stream.receive(READ_BYTES)
+            count = len(data) if partial is None else partial.receive_from(self._stream)
         except BlockingIOError:
+            self._account()
             return
         except OSError as error:
             self.close(error)
             return
-        if not data:
+        if not count:
             self._flush()
             self.close(None)
             return
         self.was_active = True
-        if self._missing:
-            self._pieces.append(data)
-            self._piece_bytes += len(data)
-            self._missing -= len(data)
-            if self._missing:
-                if len(self._pieces) >= MAX_PIECES:
-                    self._pieces = [b"".join(self._pieces)]
+        if partial is not None:
+            if partial.filled < partial.size:
                 self._account()
                 return
-            data = b"".join(self._pieces)
-            self._pieces.clear()
-            self._piece_bytes = 0
+            data, self._partial = partial.to_bytes(), None
         elif self._data:
             data = self._data[self._at :] + data
         self._data = data
@@ -182,15 +179,13 @@ class Connection:
                 )
             end = self._at + 4 + size
             if end > len(data):
-                self._pieces.append(data[self._at :])
-                self._piece_bytes = len(data) - self._at
-                self._missing = end - len(data)
+                self._partial = PartialFrame(data[self._at :], 4 + size)
                 self._at = len(data)
                 break
             if self._unsent_bytes >= MAX_UNSENT_BYTES:
                 self._flush()
-            if self.is_closed:
-                return
+                if self.is_closed:
+                    return
             is_backed_up = self._unsent_bytes >= MAX_UNSENT_BYTES and not self._asks
             if is_backed_up or not self._on_frame(data, self._at + 4, end):
                 self._set_reading(False)
@@ -224,7 +219,7 @@ class Connection:
     def _send_some(self) -> int:
         buffers: list[bytes | memoryview] = []
         for chunk in self._unsent:
-            if isinstance(chunk, bytes | memoryview):
+            if isinstance(chunk, (bytes, memoryview)):
                 buffers.append(chunk)
                 if len(buffers) == MAX_BUFFERS_PER_SEND:
                     break
@@ -239,14 +234,22 @@ class Connection:
     def _drop(self, sent: int) -> None:
         self.was_active = True
         self._unsent_bytes -= sent
-        sent += self._sent_of_first
         if not self._unsent_bytes:
             self._unsent.clear()
-            sent = 0
-        while self._unsent and sent >= _size(self._unsent[0]):
-            sent -= _size(self._unsent.popleft())
+            self._sent_of_first = 0
+            return
+        sent += self._sent_of_first
+        done = 0
+        while sent >= _size(self._unsent[done]):
+            sent -= _size(self._unsent[done])
+            done += 1
+        del self._unsent[:done]
         self._sent_of_first = sent
 
 
+def _ignore(*_: object) -> Any:
+    pass
+
+
 def _size(chunk: Chunk) -> int:
-    return len(chunk) if isinstance(chunk, bytes | memoryview) else chunk.size
+    return len(chunk) if isinstance(chunk, (bytes, memoryview)) else chunk.size

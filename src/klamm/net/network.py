@@ -15,6 +15,9 @@ class Stream(Protocol):
     def receive(self, limit: int) -> bytes:
         """Up to `limit` bytes, or none once the peer has closed."""
 
+    def receive_into(self, buffer: memoryview) -> int:
+        """The same into a buffer. Returns how many."""
+
     def send(self, buffers: Sequence[bytes | memoryview], more: bool) -> int:
         """Send what fits, and return how much. With `more`, another send follows at once."""
 

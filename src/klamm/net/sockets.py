@@ -41,7 +41,12 @@ class SocketStream:
     def receive(self, limit: int) -> bytes:
         return self._socket.recv(limit)
 
+    def receive_into(self, buffer: memoryview) -> int:
+        return self._socket.recv_into(buffer)
+
     def send(self, buffers: Sequence[bytes | memoryview], more: bool) -> int:
+        if len(buffers) == 1:
+            return self._socket.send(buffers[0], _MSG_MORE if more else 0)
         return self._socket.sendmsg(buffers, (), _MSG_MORE if more else 0)
 
     def send_region(self, region: Region, skip: int) -> int:

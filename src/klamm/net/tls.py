@@ -101,6 +101,11 @@ class TlsStream:
         self._wake_if_buffered()
         return b"".join(pieces)
 
+    def receive_into(self, buffer: memoryview) -> int:
+        data = self.receive(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
     def _fill(self) -> int:
         return self._incoming.write(self._inner.receive(CHUNK_BYTES))
 

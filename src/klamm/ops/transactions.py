@@ -36,7 +36,7 @@ def find_open_transactions(
             OpenTransaction(partition, producer_id, start, coordinated.get((partition, producer_id)))
             for partition, producer_id, start in sorted(still_open)
         ]
-    return []
+    return []  # type: ignore[unreachable] # The block above may be left early.
 
 
 def _open_in(

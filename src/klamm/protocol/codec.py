@@ -4,7 +4,7 @@ Nothing that a peer declares is believed: each length is checked against the byt
 memory is taken for it.
 """
 
-from typing import Any, Final, TypeVar
+from typing import Any, Final, TypeVar, final
 
 from librt.strings import (
     BytesWriter,
@@ -64,6 +64,7 @@ MessageT = TypeVar("MessageT", bound=Message)
 Chunk = bytes | memoryview | Region
 
 
+@final
 class Step:
     """One field, as one version carries it."""
 
@@ -79,6 +80,7 @@ class Step:
         self.plan = None if field.struct is None else Plan(field.struct, version, flexible)
 
 
+@final
 class Plan:
     """One struct, as one version carries it."""
 
@@ -113,6 +115,7 @@ def plan_for(message: type[Message], version: int) -> Plan:
     return plan
 
 
+@final
 class Reader:
     def __init__(self, data: bytes, start: int, end: int) -> None:
         self.data = data
@@ -234,6 +237,7 @@ class Reader:
         return self.data[at : at + size] if kind == BYTES else Span(self.data, at, at + size)
 
 
+@final
 class Writer:
     """Builds a message as runs of bytes with large record payloads between them."""
 
@@ -273,7 +277,7 @@ class Writer:
             return
         count: i64 = 0
         for step in plan.tagged:
-            if values[step.index] != step.default:
+            if values[step.index] is not step.default and values[step.index] != step.default:
                 count += 1
         self.varint(count)
         if count:
@@ -315,14 +319,17 @@ class Writer:
 
     def _value(self, step: Step, value: Any) -> None:
         kind = step.kind
-        if kind == INT32:
-            write_i32_be(self.out, value)
-        elif kind == INT64:
-            write_i64_be(self.out, value)
-        elif kind == INT16:
-            write_i16_be(self.out, value)
-        elif kind == INT8:
-            write_i8(self.out, value)
+        if kind <= INT64:
+            # Given Any, each of these would be looked up and called as from Python.
+            number: int = value
+            if kind == INT32:
+                write_i32_be(self.out, number)
+            elif kind == INT64:
+                write_i64_be(self.out, number)
+            elif kind == INT16:
+                write_i16_be(self.out, number)
+            else:
+                write_i8(self.out, number)
         elif kind == BOOL:
             self.out.append(1 if value else 0)
         elif step.plan is not None:

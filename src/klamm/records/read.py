@@ -6,6 +6,7 @@ then a key, a value and headers. Every number is a zigzag varint, and a length o
 
 from typing import Final, final
 
+from librt.strings import read_u16_le
 from mypy_extensions import i64
 
 from klamm.errors import CorruptMessage, InvalidRecord
@@ -35,6 +36,19 @@ class Cursor:
         self.value_size: i64 = 0
 
     def varint(self) -> i64:
+        # Nearly all have one or two bytes. This part is short enough for the C compiler to inline.
+        at = self.at
+        if at + 1 < self.end:
+            zigzag = i64(read_u16_le(self.data, at))
+            if not zigzag & 0x80:
+                self.at = at + 1
+                return ((zigzag & 0x7F) >> 1) ^ -(zigzag & 1)
+            if zigzag < 0x8000:
+                self.at = at + 2
+                return ((zigzag & 0x7F | zigzag >> 8 << 7) >> 1) ^ -(zigzag & 1)
+        return self._long_varint()
+
+    def _long_varint(self) -> i64:
         # The sign is split off first, so that 64 bits never overflow, compiled or not.
         at = self.at
         if at >= self.end:

@@ -1,5 +1,7 @@
 """How a follower comes to hold exactly what its leader holds."""
 
+import pytest
+
 from klamm import errors
 from klamm.broker.replication.fetch import Fetch
 from tests.simulation import requests
@@ -168,6 +170,7 @@ def test_a_topic_recreated_while_a_broker_was_down_has_none_of_the_old_records(s
     ]
 
 
+@pytest.mark.uncompiled_only
 def test_idle_partitions_cost_a_followers_fetches_nothing(new_scene, monkeypatch):
     scene = new_scene(2)
     scene.create([1, 2])

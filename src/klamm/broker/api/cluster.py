@@ -1,5 +1,6 @@
 """Metadata, DescribeCluster and DescribeTopicPartitions: the image, as clients may see it."""
 
+import asyncio
 from typing import Final
 
 from klamm.broker.api.authorized_operations import CLUSTER_OPERATIONS, NOT_REQUESTED, TOPIC_OPERATIONS
@@ -42,6 +43,8 @@ from klamm.protocol.schema import NO_UUID
 BROKER_ENDPOINT: Final = 1
 CONTROLLER_ENDPOINT: Final = 2
 LISTENER_NOT_FOUND_SINCE: Final = 6
+# A listing of every topic lets other requests in after so many.
+PARTITIONS_PER_SLICE: Final = 500
 
 # The brokers that a client can use, and where it reaches them.
 _Visible = dict[int, Endpoint]
@@ -68,12 +71,17 @@ async def handle_metadata(broker: Services, request: MetadataRequest, call: Call
         visible.pop(broker.config.node_id, None)
     operations = TOPIC_OPERATIONS if request.include_topic_authorized_operations else NOT_REQUESTED
     topics = [MetadataResponseTopic(UnknownTopicId.code, None, i) for i in ids if i not in image.topic_names]
+    listed = 0
     for name in names:
+        if listed >= PARTITIONS_PER_SLICE:
+            listed = 0
+            await asyncio.sleep(0)
         entry = MetadataResponseTopic(0, name, NO_UUID, name in INTERNAL_TOPICS, [], operations)
         if topic := image.topics.get(name):
             entry.topic_id = topic.id
             indexes = range(len(topic.partitions))
             entry.partitions = [_metadata_partition(broker, visible, topic, i, call) for i in indexes]
+            listed += len(indexes)
         else:
             entry.error_code = _absence(name)
         topics.append(entry)

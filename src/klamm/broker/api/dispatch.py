@@ -125,7 +125,7 @@ class Dispatcher:
 
     def _take(self, data: bytes, start: int, end: int) -> bool:
         throttle = self._throttle
-        if throttle.timer is not None:
+        if throttle.is_waiting():
             return False
         reader = Reader(data, start, end)
         header = RequestHeader(reader)
@@ -149,7 +149,7 @@ class Dispatcher:
             request = exchange.read_request(reader)
             if self._quotas.are_set and key in (PRODUCE_KEY, FETCH_KEY):
                 meter = throttle.meter(request, self._principal, header.client_id)
-                if throttle.timer is not None:
+                if throttle.is_waiting():
                     return False
                 if meter is not None and key == PRODUCE_KEY:
                     throttle_ms = throttle.spend(meter, end - start)

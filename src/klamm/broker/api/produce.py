@@ -71,7 +71,7 @@ def _produce(
     allowance = Allowance(broker.config.produce_max_decompressed_bytes)
     response = ProduceResponse([])
     waiting: _Waiting | None = None
-    failure: KafkaError | None = None
+    failure: str | None = None
     for topic in request.topic_data:
         results: list[PartitionProduceResponse] = []
         response.responses.append(TopicProduceResponse(topic.name, topic.topic_id, results))
@@ -85,7 +85,7 @@ def _produce(
                     broker, key, leader, data.records, acks, version, now_ms, admission, allowance, result
                 )
             except KafkaError as error:
-                failure = error
+                failure = error.message
                 if error.retriable:
                     _expect_again(broker, key, data.index, data.records)
                 _refuse(broker, call, response, key, result, error)
@@ -98,7 +98,7 @@ def _produce(
     if acks == 0:
         if failure is not None:
             # Closing the connection is the only way to make such a producer look for the new leader.
-            raise ProtocolError(f"A write with acks=0 failed: {failure.message}")
+            raise ProtocolError(f"A write with acks=0 failed: {failure}")
         return None
     return response if waiting is None else waiting.answer
 

@@ -33,8 +33,7 @@ class SlowLane:
 
 class Throttle:
     def __init__(self, quotas: Quotas, slow_lane: SlowLane, resume: Callable[[], None]) -> None:
-        # While there is one, the connection's requests stay unread.
-        self.timer: asyncio.TimerHandle | None = None
+        self._timer: asyncio.TimerHandle | None = None
         self._quotas = quotas
         self._slow_lane = slow_lane
         self._resume = resume
@@ -42,8 +41,12 @@ class Throttle:
         self._until = 0.0
         self._has_been_metered = False
 
+    def is_waiting(self) -> bool:
+        """Meanwhile the connection's requests stay unread."""
+        return self._timer is not None
+
     def meter(self, request: Any, principal: str, client_id: str) -> Meter | None:
-        """For a Produce or a Fetch. If the timer runs afterwards, the request must wait."""
+        """For a Produce or a Fetch. If it `is_waiting` afterwards, so must the request."""
         if _is_from_follower(request):
             return None
         is_fetch = isinstance(request, FetchRequest)
@@ -73,17 +76,17 @@ class Throttle:
             self._wait_until(self._slow_lane.next_turn(seconds, self._loop.time()))
 
     def close(self) -> None:
-        if self.timer is not None:
-            self.timer.cancel()
+        if self._timer is not None:
+            self._timer.cancel()
 
     def _wait_until(self, time: float) -> None:
         if time > max(self._until, self._loop.time()):
             self.close()
             self._until = time
-            self.timer = self._loop.call_at(time, self._end_wait)
+            self._timer = self._loop.call_at(time, self._end_wait)
 
     def _end_wait(self) -> None:
-        self.timer = None
+        self._timer = None
         self._resume()
 
 

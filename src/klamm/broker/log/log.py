@@ -18,10 +18,11 @@ from klamm.broker.log.checkpoints import EpochCheckpoint
 from klamm.broker.log.contents import AbortsUnread, Contents
 from klamm.broker.log.failures import NotInCache, is_shortage, storage_error
 from klamm.broker.log.housekeeping import Housekeeper
-from klamm.broker.log.index import OFFSET_ENTRY, TIME_ENTRY, BadIndex, Cold
+from klamm.broker.log.index import BadIndex, Cold
 from klamm.broker.log.reading import Reader, estimate_position, offset_after, warm, warm_aborts
 from klamm.broker.log.replicated import read_replicated
-from klamm.broker.log.segment import MAX_RELATIVE_OFFSET, Segment, create_segment
+from klamm.broker.log.rolling import SegmentLimits
+from klamm.broker.log.segment import Segment, create_segment
 from klamm.broker.log.syncer import Syncer
 from klamm.broker.log.timestamps import TimestampOffset
 from klamm.broker.log.transactions import Ended
@@ -46,7 +47,8 @@ class Log:
         on_possible_loss: Callable[[], None],
     ) -> None:
         self.contents = contents
-        self.config = config
+        self._config = config
+        self._limits = SegmentLimits(config)
         self.path = contents.files.path
         self.start_offset = contents.segments[0].base_offset
         self.end_offset = contents.segments[-1].end_offset
@@ -72,6 +74,14 @@ class Log:
         self.on_change: Callable[[], None] | None = None
 
     @property
+    def config(self) -> TopicConfig:
+        return self._config
+
+    @config.setter
+    def config(self, config: TopicConfig) -> None:
+        self._config, self._limits = config, SegmentLimits(config)
+
+    @property
     def size(self) -> int:
         return sum(segment.size for segment in self.contents.segments)
 
@@ -90,10 +100,10 @@ class Log:
         """Return the batch's base offset: for a producer's retry, the one that it was given before."""
         if self.failure is not None:
             raise KafkaStorageError(str(self.failure))
-        header, config, contents, offset = batch.header, self.config, self.contents, self.end_offset
-        if header.size > config.segment_bytes:
+        header, limits, contents, offset = batch.header, self._limits, self.contents, self.end_offset
+        if header.size > limits.max_bytes:
             raise RecordListTooLarge(
-                f"A batch of {header.size:,} bytes does not fit in a segment of {config.segment_bytes:,}. "
+                f"A batch of {header.size:,} bytes does not fit in a segment of {limits.max_bytes:,}. "
                 "Send smaller batches, or raise the topic's segment.bytes."
             )
         if header.producer_id >= 0 and not header.attributes & CONTROL:
@@ -105,7 +115,7 @@ class Log:
         header.base_offset = offset
         header.leader_epoch = leader_epoch
         self._write(self._segment_for(header, now_ms), batch.buffers(offset, leader_epoch), header.size)
-        contents.note(header, batch.data, batch.at, config.index_interval_bytes, now_ms)
+        contents.note(header, batch.data, batch.at, limits.index_interval, now_ms)
         self.end_offset = offset + header.last_offset_delta + 1
         return offset
 
@@ -138,15 +148,13 @@ class Log:
         while first < len(headers):
             segment = self._segment_for(headers[first], now_ms)
             size, last = headers[first].size, first + 1
-            while (
-                last < len(headers) and segment.size + size + headers[last].size <= self.config.segment_bytes
-            ):
+            while last < len(headers) and segment.size + size + headers[last].size <= self._limits.max_bytes:
                 size += headers[last].size
                 last += 1
             self._write(segment, [memoryview(data)[start : start + size]], size)
             for header in headers[first:last]:
                 self.contents.note_holes(header)
-                self.contents.note(header, data, start, self.config.index_interval_bytes, now_ms)
+                self.contents.note(header, data, start, self._limits.index_interval, now_ms)
                 start += header.size
             self.end_offset = segment.end_offset
             self.start_offset = start_offset
@@ -165,20 +173,8 @@ class Log:
         self.restart_at(header.base_offset)
 
     def _segment_for(self, header: BatchHeader, now_ms: int) -> Segment:
-        segment, config = self.contents.segments[-1], self.config
-        age = (header.max_timestamp if header.max_timestamp >= 0 else now_ms) - segment.first_timestamp
-        if config.segment_jitter_ms:
-            age += self._jitter % min(config.segment_jitter_ms, config.segment_ms)
-        if segment.size and (
-            segment.size + header.size > config.segment_bytes
-            or age > config.segment_ms
-            or (segment.offsets.count + 1) * OFFSET_ENTRY.size > config.segment_index_bytes
-            # The time index keeps room for the entry that ends it.
-            or (segment.times.count + 2) * TIME_ENTRY.size > config.segment_index_bytes
-            or header.base_offset + header.last_offset_delta - segment.base_offset > MAX_RELATIVE_OFFSET
-        ):
-            return self.roll()
-        return segment
+        segment = self.contents.segments[-1]
+        return self.roll() if self._limits.must_roll(segment, header, now_ms, self._jitter) else segment
 
     def roll(self) -> Segment:
         """Start a new segment. The old one is synced in the background."""

@@ -111,15 +111,15 @@ class MetadataLog:
         if not changes:
             return await self.catch_up() is image
 
-        self._unseen_proposal = self._random.getrandbits(63)
-        entry = msgpack.encode(Proposal(self._unseen_proposal, changes))
+        proposal = Proposal(self._random.getrandbits(63), changes)
+        self._unseen_proposal, entry = proposal.id, msgpack.encode(proposal)
         if len(entry) > MAX_ENTRY_BYTES:
             raise PolicyViolation("This is too much to change at once. Do it in smaller steps.")
         # An append that went unanswered may yet land, so only this position's fate can settle it.
         if await self._persist(lambda: self._store.append(entry, at=image.position)):
             self._take(Entry(image.position + 1, entry))
         await self.reach(image.position + 1)
-        if self._unseen_proposal is not None:
+        if self._unseen_proposal == proposal.id:
             return False
         if (image.position + 1) % self._snapshot_every == 0:
             await self._save_snapshot()

@@ -67,9 +67,8 @@ class Fetch:
         self._min_bytes = min_bytes
         self._max_bytes = max_bytes
         self._read_committed = read_committed and not self._is_follower
-        self._on_done = on_done
+        self._on_done: Callable[[list[Fetched]], None] | None = on_done
         self._loop = asyncio.get_running_loop()
-        self._is_over = False
         self._warmings = 0
         self._timer: asyncio.Handle | None = None
         self._look: asyncio.Handle | None = None
@@ -87,7 +86,7 @@ class Fetch:
             self._session.on_change = self._on_change
 
     def cancel(self) -> None:
-        self._is_over = True
+        self._on_done = None
         self._stop_waiting()
 
     def _stop_waiting(self) -> None:
@@ -97,6 +96,7 @@ class Fetch:
                 self._look.cancel()
             if self._session.on_change == self._on_change:
                 self._session.on_change = None
+            self._timer = self._look = None
 
     def _on_change(self) -> None:
         # Not at once: the other requests of the producer's write may have more for us.
@@ -243,7 +243,7 @@ class Fetch:
             self._finish(results)
 
     def _read_warmed(self, _: object) -> None:
-        if not self._is_over:
+        if self._on_done is not None:
             self._warmings += 1
             self._read(self._survey()[0], wait=self._warmings >= MOST_WARMINGS)
 
@@ -268,5 +268,6 @@ class Fetch:
             # A follower must not adopt the watermark that comes with a divergence, so it is told again.
             entry.sent_high_watermark = -1 if result.diverging_epoch else result.high_watermark
             entry.sent_log_start_offset = result.log_start_offset
-        self._is_over = True
-        self._on_done(news)
+        on_done, self._on_done = self._on_done, None
+        if on_done is not None:
+            on_done(news)
