@@ -16,7 +16,7 @@ IN_FLIGHT = 5
 BATCH = batch_of(bytes(100))
 PATIENCE = 600
 # Long enough for a checkpoint to fall into it.
-IDLE_ROUNDS = 2.5
+IDLE_ROUNDS = 5
 
 
 def at_both_sizes(field):

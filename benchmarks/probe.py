@@ -22,7 +22,7 @@ class Probe:
         self._producer = producer
 
     def warm(self, seconds):
-        self._producer.run(in_flight=5, seconds=seconds, most_requests=10**6)
+        self._producer.run(in_flight=5, seconds=seconds, most_requests=300_000)
 
     def during(self, work):
         """Latencies in ms. They are taken in another process, so that `work` cannot keep the GIL from it."""

@@ -11,15 +11,15 @@ from benchmarks.contenders import klamm_and_kafka
 from benchmarks.usage import pinned
 
 # A JVM is warm when its last few rounds beat the best before them by less than this.
-PLATEAU_ROUNDS = 4
+PLATEAU_ROUNDS = 5
 PLATEAU_GAIN = 1.02
 MOST_WARM_UP_SECONDS = 300
 
 
 class Plan(NamedTuple):
     rounds: int = 5
-    seconds: float = 2
-    warm_up: float = 45
+    seconds: float = 1
+    warm_up: float = 50
 
 
 class Sample(NamedTuple):

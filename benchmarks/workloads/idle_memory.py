@@ -13,9 +13,9 @@ def session(contender, seconds):
     def measure():
         with contender.running() as server:
             write_first_record(server)
-            time.sleep(seconds)
+            time.sleep(2 * seconds)
             with Stopwatch(server) as watch:
-                time.sleep(seconds)
+                time.sleep(3 * seconds)
             return Sample(resident_bytes(server) / 1e6, watch.cpu / watch.seconds * 1e3)
 
     yield measure
@@ -23,8 +23,8 @@ def session(contender, seconds):
 
 RESIDENT = Workload(
     [Figure("Idle memory", "MB", "ms/s", target=6, less_is_better=True, is_headline=True)],
-    "The resident set of a new broker that took one record and was then left alone for the length of two "
-    "rounds. Its CPU is that of the second.",
+    "The resident set of a new broker that took one record and was then left alone for the length of five "
+    "rounds. Its CPU is that of the last three.",
     session,
     warms_up=False,
     most_rounds=3,

@@ -69,7 +69,7 @@ def with_few_files(contender, seconds):
 @contextmanager
 def churn(contender, seconds):
     def come_and_go():
-        deadline = time.monotonic() + 2 * seconds
+        deadline = time.monotonic() + 3 * seconds
         while time.monotonic() < deadline:
             with Wire(server.address) as admin, ExitStack() as visitors:
                 topic = f"passing-{next(numbers)}"
@@ -77,6 +77,7 @@ def churn(contender, seconds):
                 for _ in range(VISITORS):
                     visitor = visitors.enter_context(Wire(server.address))
                     visitor.call(fetch.API, 12, fetch_request(topic, 0, session_epoch=0))
+                    visitors.callback(time.sleep, 0.0005)
                     time.sleep(0.0005)
                 deletion = delete_topics.DeleteTopicsRequest(topic_names=[topic], timeout_ms=30_000)
                 assert admin.call(delete_topics.API, 5, deletion).responses[0].error_code == 0

@@ -16,7 +16,7 @@ PLACEMENTS = [[1, 2, 3], [2, 3, 1], [3, 1, 2]] * 2
 # Before replication. As with one broker, a round ends early at this size.
 MOST_BYTES = 600 * MIB
 # Three JVMs that share a few cores compile for minutes, and a round is mostly preparation and checks.
-WARMING_ROUNDS = 100
+WARMING_ROUNDS = 200
 SAFE = {"min.insync.replicas": 2}
 
 

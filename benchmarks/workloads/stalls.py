@@ -72,8 +72,9 @@ def session(contender, seconds):
         config = {"segment.bytes": max(LOG_BYTES // SEGMENTS, MIB)}
         with scratch_topic(server, config=config) as topic, wire.Connection(server) as connection:
             producer = load.Producer(connection, topic, MEDIUM)
+            found = [steady.during(partial(time.sleep, 3 * seconds))]
             touch_pages(contender.directory, LOG_BYTES * 6 // 5)
-            found = [steady.during(partial(time.sleep, seconds)), steady.during(partial(write, producer))]
+            found.append(steady.during(partial(write, producer)))
             exchanges = load.check_written(producer)
             evict(server, topic)
             found.append(steady.during(partial(read, connection, exchanges)))
@@ -82,7 +83,7 @@ def session(contender, seconds):
 
     server = contender.once(with_prompt_upkeep)
     with probe.probing(server) as steady:
-        steady.warm(5 * seconds)
+        steady.warm(15 * seconds)
         yield measure
 
 
@@ -97,4 +98,5 @@ BEHIND_THE_DISK = Workload(
     session,
     warms_up=False,
     most_rounds=3,
+    skips_first_round=False,
 )

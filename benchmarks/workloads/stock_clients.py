@@ -19,7 +19,7 @@ from tests.support.programs import run
 from tests.support.topics import TIMEOUT
 
 # For each second that a round is meant to take.
-RECORDS = 500_000
+RECORDS = 1_000_000
 # What Kafka's scripts for these tools pass to the JVM.
 TOOL_FLAGS = ("-Xmx512M", "-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20")
 

@@ -8,6 +8,7 @@ import pytest
 from klamm.errors import ProtocolError
 from klamm.net.channel import Channel
 from klamm.net.connection import MAX_UNSENT_BYTES, Connection
+from klamm.net.partial_frame import GROWTH, MAX_AHEAD_BYTES, PartialFrame
 from klamm.protocol.messages import sasl_authenticate, sasl_handshake
 
 
@@ -138,3 +139,13 @@ def test_a_channel_takes_an_answer_while_its_further_requests_cannot_be_written(
         assert first.result().error_code == 0
 
     asyncio.run(scenario())
+
+
+def test_a_length_alone_takes_little_memory_and_a_trickle_never_far_more_than_has_come():
+    frame = framed(Random(0).randbytes(3 * MAX_AHEAD_BYTES))
+    stream, partial = ChoppyStream(Random(0), frame[4:]), PartialFrame(frame[:4], len(frame))
+    while partial.filled < partial.size:
+        before = partial.filled
+        partial.receive_from(stream)
+        assert partial.capacity <= min(before * GROWTH, before + MAX_AHEAD_BYTES)
+    assert partial.to_bytes() == frame

@@ -7,7 +7,7 @@ from klamm.net.network import Stream
 
 # Memory is taken as bytes arrive, so a length alone commits us to little: at most this many times what has
 # come, and at most this much more.
-GROWTH: Final = 16
+GROWTH: Final = 64
 MAX_AHEAD_BYTES: Final = 4 * 1024 * 1024
 
 
@@ -23,8 +23,9 @@ class PartialFrame:
         """Returns what `receive_into` did."""
         if self.filled == self.capacity:
             self.capacity = min(self.size, self.filled * GROWTH, self.filled + MAX_AHEAD_BYTES)
-            self._buffer.seek(self.capacity - 1)
-            self._buffer.write(b"\0")
+            # Of the exact size. One that grew by itself would be fresh pages for every large frame.
+            start, self._buffer = self._buffer.getvalue(), BytesIO(bytes(self.capacity))
+            self._buffer.write(start)
         with self._buffer.getbuffer() as whole, whole[self.filled :] as rest:
             count = stream.receive_into(rest)
         self.filled += count

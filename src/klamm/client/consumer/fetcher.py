@@ -35,6 +35,7 @@ from klamm.protocol.schema import NEVER, NO_UUID
 _LAST_VERSION_WITH_NAMES: Final = 12
 # How often a leader that is older than the last record read is disbelieved, before the epoch is.
 _MAX_DOUBTS: Final = 30
+_MAX_KEPT_BYTES: Final = 16 * 1024 * 1024
 
 
 class Fetcher:
@@ -48,6 +49,9 @@ class Fetcher:
         # The feeds in a request, which must not be in another if their leader changes meanwhile.
         self._busy: set[Feed] = set()
         self._has_news = False
+        # glibc gives freed memory back beyond twice the largest block that it has seen freed. This untouched
+        # one keeps it from doing so with each response, only to fault the pages in again for the next.
+        bytes(min(state.options["prefetch_bytes"], _MAX_KEPT_BYTES))
 
     def plan(self) -> float | None:
         """Start whatever each feed needs next. Returns the seconds until one that was put off is due."""
