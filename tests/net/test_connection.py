@@ -2,6 +2,7 @@
 
 import asyncio
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 
@@ -147,5 +148,14 @@ def test_a_length_alone_takes_little_memory_and_a_trickle_never_far_more_than_ha
     while partial.filled < partial.size:
         before = partial.filled
         partial.receive_from(stream)
-        assert partial.capacity <= min(before * GROWTH, before + MAX_AHEAD_BYTES)
+        assert partial.capacity <= min(before * GROWTH, before + max(before, MAX_AHEAD_BYTES))
     assert partial.to_bytes() == frame
+
+
+def test_a_huge_frame_is_copied_less_than_twice_over_as_it_grows():
+    stream = SimpleNamespace(receive_into=len)
+    partial, copied = PartialFrame(bytes(4), 50 << 20), 0
+    while partial.filled < partial.size:
+        copied += partial.filled
+        partial.receive_from(stream)
+    assert copied < 2 * partial.size

@@ -6,7 +6,7 @@ from typing import Final, final
 from klamm.net.network import Stream
 
 # Memory is taken as bytes arrive, so a length alone commits us to little: at most this many times what has
-# come, and at most this much more.
+# come, and at most this much more, unless that is less than double.
 GROWTH: Final = 64
 MAX_AHEAD_BYTES: Final = 4 * 1024 * 1024
 
@@ -22,7 +22,9 @@ class PartialFrame:
     def receive_from(self, stream: Stream) -> int:
         """Returns what `receive_into` did."""
         if self.filled == self.capacity:
-            self.capacity = min(self.size, self.filled * GROWTH, self.filled + MAX_AHEAD_BYTES)
+            self.capacity = min(
+                self.size, self.filled * GROWTH, max(2 * self.filled, self.filled + MAX_AHEAD_BYTES)
+            )
             # Of the exact size. One that grew by itself would be fresh pages for every large frame.
             start, self._buffer = self._buffer.getvalue(), BytesIO(bytes(self.capacity))
             self._buffer.write(start)

@@ -85,6 +85,16 @@ def test_a_stretch_with_a_hole_in_the_page_cache_is_not_cached_until_it_is_loade
     assert file.is_cached(0, 5 * piece)
 
 
+async def probe_without_ctypes(path):
+    sys.modules["_ctypes"] = None
+    sys.modules.pop("ctypes", None)
+    assert write_file(LocalDisk(), path, bytes(100_000)).is_cached(0, 100_000)
+
+
+def test_a_python_without_ctypes_can_probe_the_page_cache(tmp_path):
+    in_a_process_of_its_own(probe_without_ctypes, str(tmp_path / "a"))
+
+
 def test_the_last_close_of_a_large_deleted_file_is_left_to_a_thread(tmp_path, monkeypatch):
     file, closers = write_file(LocalDisk(), str(tmp_path / "a"), bytes(2 * 1024 * 1024)), SimpleQueue()
     (tmp_path / "a").unlink()

@@ -6,6 +6,7 @@ from klamm.broker.log.failures import NotInCache
 from klamm.errors import OffsetOutOfRange
 from klamm.protocol.payload import EMPTY, Span
 from tests.broker.log.rig import BATCH_BYTES, NOW, Rig, as_bytes, offsets_in, read, scenario, stored
+from tests.support.memory_disk import MemoryFile
 
 
 @pytest.mark.parametrize("restarted", [False, True])
@@ -115,6 +116,18 @@ async def test_cold_bytes_are_fetched_away_from_the_loop(offset):
     await cold.value.ready
     assert not rig.disk.calls_on_loop["read"]
     assert offsets_in(read(rig.log, offset))[0] == offset
+
+
+@scenario
+async def test_a_cold_batch_that_is_larger_than_the_fetch_is_loaded_whole(monkeypatch):
+    rig, loads = Rig(), []
+    rig.append(bytes(3 << 20))
+    rig.disk.drop_cache()
+    monkeypatch.setattr(MemoryFile, "load", lambda _, position, count: loads.append(position + count))
+    with pytest.raises(NotInCache) as cold:
+        read(rig.log, 0, max_bytes=1000)
+    await cold.value.ready
+    assert loads[0] >= rig.log.size
 
 
 def plain(found):

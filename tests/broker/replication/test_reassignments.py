@@ -1,10 +1,13 @@
 """Moving a partition while it serves."""
 
+from random import Random
+
 import pytest
 
 from klamm import errors
 from tests.simulation import requests
 from tests.simulation.scene import TOPIC
+from tests.support.memory_disk import MemoryFile
 
 
 @pytest.fixture
@@ -66,8 +69,16 @@ def test_a_replica_that_has_yet_to_hear_of_its_removal_cannot_rejoin_with_the_co
 
 
 @pytest.mark.parametrize("side", ["leader", "follower"])
-@pytest.mark.parametrize("partitions", [1, 20])
-def test_a_throttle_holds_moves_to_its_rate_and_spares_replicas_in_sync(new_scene, side, partitions):
+@pytest.mark.parametrize(("partitions", "cold_share"), [(1, 0), (20, 0), (20, 0.2)])
+def test_a_throttle_holds_moves_to_its_rate_and_spares_replicas_in_sync(
+    new_scene, monkeypatch, side, partitions, cold_share
+):
+    random, read = Random(0), MemoryFile.read_cached
+    monkeypatch.setattr(
+        MemoryFile,
+        "read_cached",
+        lambda *arguments: None if random.random() < cold_share else read(*arguments),
+    )
     size, rate = 400_000, 20_000
     scene = new_scene(replica_fetch_max_bytes=2100)
     scene.create(*[[1, 2]] * partitions, **{f"{side}_replication_throttled_replicas": "*"})

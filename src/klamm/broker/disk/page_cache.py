@@ -4,6 +4,7 @@ import mmap
 import os
 from collections.abc import Callable
 from functools import cache
+from importlib.util import find_spec
 from struct import Struct
 from typing import Final
 
@@ -24,8 +25,8 @@ def holds_all(descriptor: int, position: int, count: int) -> bool | None:
 
 @cache
 def _page_counter() -> Callable[[int, int, int], int]:
-    """The function gives 0 if the kernel lacks the call, or a container forbids it."""
-    if os.uname().machine not in _MACHINES:
+    """The function gives 0 if Python or the kernel lacks what it takes, or a container forbids it."""
+    if os.uname().machine not in _MACHINES or find_spec("_ctypes") is None:
         return lambda descriptor, position, count: 0
     import ctypes  # Start-up can do without it.
 

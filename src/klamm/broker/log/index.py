@@ -27,9 +27,10 @@ class BadIndex(Exception):
 class Cold(Exception):
     """Bytes are not in the page cache. `position` is their place in the segment, or -1 for an index."""
 
-    def __init__(self, position: int) -> None:
+    def __init__(self, position: int, count: int = 0) -> None:
         super().__init__()
         self.position = position
+        self.count = count
 
 
 def count_up_to(entries: bytes, layout: Struct, key: int) -> int:

@@ -237,7 +237,9 @@ class Log:
                 self.reindex(segment)
                 return self._reader.read(segment, offset, until, max_bytes, at_least_one, copy, True)
         except Cold as cold:
-            raise self._after(partial(warm, segment, offset, cold.position, max_bytes)) from None
+            # The first batch is given whole, even beyond `max_bytes`.
+            count = max(cold.count, max_bytes)
+            raise self._after(partial(warm, segment, offset, cold.position, count)) from None
         except OSError as error:
             raise self.react_to(error) from error
 

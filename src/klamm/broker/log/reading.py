@@ -65,7 +65,7 @@ def read_bytes(segment: Segment, position: int, count: int, wait: bool) -> bytes
     file = segment.handle.open()
     data = file.read(position, count) if wait else file.read_cached(position, count)
     if data is None:
-        raise Cold(position)
+        raise Cold(position, count)
     if len(data) < count:
         raise OSError(errno.EIO, f"{segment.handle.path!r} has become shorter than {position + count} bytes")
     return data
@@ -214,7 +214,7 @@ class Reader:
             return Span(data)
 
         if not wait and not segment.handle.open().is_cached(position, size):
-            raise Cold(position)
+            raise Cold(position, size)
         # Checking a large batch would cost as much as sending it, so we wait until somebody asks again.
         if is_old and (first_size <= MAX_COPY_BYTES or offset == self._last_offset):
             check_batches(segment, read_bytes(segment, position, first_size, wait))

@@ -200,7 +200,7 @@ class Fetch:
 
     def _read(self, results: list[Fetched], *, wait: bool) -> None:
         room = self._max_bytes
-        regions = 0
+        regions = throttled_bytes = 0
         warming = []
         for result in results:
             entry, leader = result.entry, result.entry.leader
@@ -237,7 +237,10 @@ class Fetch:
                 regions += not isinstance(result.records, Span)
                 if self._is_throttled(leader):
                     self._replicas.leader_throttle.spend(result.records.size)
+                    throttled_bytes += result.records.size
         if warming:
+            # They will be read, and paid for, again.
+            self._replicas.leader_throttle.spend(-throttled_bytes)
             asyncio.gather(*warming, return_exceptions=True).add_done_callback(self._read_warmed)
         else:
             self._finish(results)
