@@ -51,10 +51,10 @@ class Contender:
         self.warmed_seconds = 0
         self._kept = {}
 
-    def once(self, set_up):
+    def once(self, set_up, *arguments):
         """What the context manager `set_up(contender)` yields. It lasts until the table is measured."""
         if set_up not in self._kept:
-            self._kept[set_up] = self.field.enter_context(set_up(self))
+            self._kept[set_up] = self.field.enter_context(set_up(self, *arguments))
         return self._kept[set_up]
 
     def shared(self):
@@ -101,8 +101,7 @@ class Contender:
 
 class Klamm(Contender):
     def new_server(self, directory, config):
-        # As our Kafka has it.
-        return KlammServer(directory, config={"group.initial.rebalance.delay.ms": 0} | config)
+        return KlammServer(directory, config=config)
 
     def new_secured_server(self, secured, directory, config):
         return secured.klamm(directory, config)

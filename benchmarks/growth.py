@@ -63,11 +63,11 @@ def writing(topic, partition=0):
 
 
 def cpu_per_request(server, work, seconds):
-    """`work` is pairs of a connection and a call, which are gone through over and over."""
+    """`work` is pairs of a connection and a call, which are gone through at least once."""
     count, deadline = 0, time.monotonic() + seconds
     pairs = itertools.cycle(work)
     with Stopwatch(server) as watch:
-        while time.monotonic() < deadline:
+        while time.monotonic() < deadline or count < len(work):
             burst = list(itertools.islice(pairs, IN_FLIGHT))
             for connection, call in burst:
                 connection.send(*call.request)

@@ -1,6 +1,7 @@
 """A light, steady writer, whose latency shows whether other work stalls a broker."""
 
 import gc
+import math
 import multiprocessing
 import time
 from contextlib import contextmanager
@@ -46,9 +47,10 @@ class Probe:
         gc.disable()
         self._producer.run(in_flight=1, seconds=1, most_requests=1)
         pipe.send(None)
-        start, found = time.perf_counter(), []
-        while len(found) < 100 or not pipe.poll():
-            due = start + len(found) / RATE
+        start, end, found = time.perf_counter(), math.inf, []
+        while (due := start + len(found) / RATE) < end or len(found) < 100:
+            if end == math.inf and pipe.poll():
+                end = time.perf_counter()
             time.sleep(max(0, due - time.perf_counter()))
             self._producer.run(in_flight=1, seconds=1, most_requests=1)
             found.append((time.perf_counter() - due) * 1e3)

@@ -20,12 +20,13 @@ def render(title, comparisons, plan, *, with_targets):
     contenders = [contender for comparison in comparisons for contender in comparison.samples]
     software = "; ".join(dict.fromkeys(contender.describe() for contender in contenders))
     workloads = {id(comparison.workload): comparison.workload for comparison in comparisons}.values()
-    warmth = f"at least {plan.warm_up:g} s of warming" if plan.warm_up > 0 else "NO warming"
+    run = f"{plan.rounds} rounds of {plan.seconds:g} s unless said otherwise"
+    if any(workload.warms_up for workload in workloads):
+        run += f", after at least {plan.warm_up:g} s of warming" if plan.warm_up > 0 else ", with NO warming"
     lines += [
         "",
         *(method(workload, comparisons, plan) for workload in workloads),
-        f"- **Run.** {plan.rounds} rounds of {plan.seconds:g} s, and {warmth}. {hardware()} {software}; "
-        f"Python {platform.python_version()}.",
+        f"- **Run.** {run}. {hardware()} {software}; Python {platform.python_version()}.",
     ]
     return "\n".join([f"### {title}", "", *lines]) + "\n\n"
 
@@ -35,9 +36,9 @@ def method(workload, comparisons, plan):
     if 1 < workload.most_rounds < plan.rounds:
         text += f" It had {workload.most_rounds} rounds."
     for each in comparisons:
-        if each.workload is workload and each.figure.aside and not each.is_pinned:
+        if each.workload is workload and each.figure.aside:
             named = (f"{who.name} {number(middle(found, 'aside'))}" for who, found in each.samples.items())
-            text += f" {each.figure.aside}: {', '.join(named)}."
+            text += f" {'Pinned' if each.is_pinned else each.figure.aside}: {', '.join(named)}."
     return text
 
 

@@ -73,9 +73,9 @@ def session(contender, seconds):
 
 PRODUCE_LATENCY = Workload(
     [Figure("During compaction, p99", "ms", "s", less_is_better=True, aside="Seconds to compact")],
-    f"The broker compacts 1 GB: {KEYS:,} keys, with {VERSIONS} values of 100 B each. {probe.METHOD}",
+    f"The broker compacts 1 GB: {KEYS:,} keys, with {VERSIONS} values of 100 B each. {probe.METHOD} A whole "
+    "round that is not counted warms the JVM.",
     session,
     warms_up=False,
     most_rounds=3,
-    skips_first_round=False,
 )

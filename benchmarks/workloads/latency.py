@@ -1,5 +1,6 @@
 """From when a record is due to be sent until a consumer has it, at a fixed rate."""
 
+import os
 import select
 import time
 from contextlib import contextmanager
@@ -11,11 +12,11 @@ from benchmarks.contenders import Kafka
 from benchmarks.probe import percentile
 from benchmarks.rounds import Figure, Sample, Workload
 from benchmarks.scratch import scratch_topic
-from benchmarks.usage import Stopwatch
+from benchmarks.usage import Stopwatch, pinned
 from benchmarks.workloads.produce import SMALL
 
 PEER = Kafka
-PEAK_ROUNDS = 8
+PEAK_ROUNDS = 5
 CONTENT = SMALL[load.UNCHANGED_FROM :]
 _MARK = 0x1122334455667788
 
@@ -89,18 +90,31 @@ def measure(server, seconds, rate):
 
 
 @contextmanager
+def peaks(peer, seconds):
+    """The peer's records a second, by whether it is pinned."""
+
+    def peak(rounds):
+        measured = [measure(server, seconds, None) for _ in range(rounds)]
+        return median(len(found) / watch.seconds for found, watch in measured[-PEAK_ROUNDS:])
+
+    server = peer.shared()
+    unpinned = peak(3 * PEAK_ROUNDS)
+    with pinned([server]):
+        found = {False: unpinned, True: peak(PEAK_ROUNDS)}
+    yield found
+
+
+@contextmanager
 def session(contender, seconds):
     def at_half_the_peak():
-        latencies, watch = measure(contender.shared(), seconds, peer.peak_rate / 2)
-        cpu = watch.cpu / len(latencies) * 1e6
-        return [Sample(percentile(latencies, each), cpu, len(latencies) / seconds) for each in (50, 99)]
+        server = contender.shared()
+        rate = peak_rates[len(os.sched_getaffinity(server.pid)) == 1] / 2
+        latencies, watch = measure(server, seconds, rate)
+        return [Sample(percentile(latencies, n), watch.cpu / len(latencies) * 1e6, rate) for n in (50, 99)]
 
     # Or each wait for the next record's time would overshoot by 50 µs.
     Path("/proc/self/timerslack_ns").write_text("1")
-    peer = contender.field(PEER)
-    if not hasattr(peer, "peak_rate"):
-        rounds = [measure(peer.shared(), seconds, None) for _ in range(PEAK_ROUNDS)]
-        peer.peak_rate = median(len(found) / watch.seconds for found, watch in rounds[PEAK_ROUNDS // 2 :])
+    peak_rates = contender.field(PEER).once(peaks, seconds)
     yield at_half_the_peak
 
 
@@ -109,8 +123,8 @@ _P50 = Figure("Produce-to-consume latency, p50", "µs", "µs/record", 2, less_is
 PRODUCE_TO_CONSUME = Workload(
     [_P50._replace(aside="Records offered a second"), _P50._replace(title="Produce-to-consume latency, p99")],
     "One connection sends single 100 B records on a fixed schedule, whatever is in flight, and another "
-    "always has a fetch waiting. The rate is half of what Kafka reaches, unpinned, with that consumer and 5 "
-    "requests in flight. Latency counts from when a record was due.",
+    "always has a fetch waiting. The rate is half of what Kafka reaches, pinned alike, with that consumer "
+    "and 5 requests in flight. Latency counts from when a record was due.",
     session,
     pins=True,
 )

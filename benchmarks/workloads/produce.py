@@ -121,6 +121,7 @@ BATCHES = SINGLE_RECORDS.like(
     f"{MOST_BYTES // MIB:,} MiB.",
     partial(session, Load(MEDIUM, 16, 16)),
     target=2,
+    aside="",
 )
 LZ4 = BATCHES.like(
     "Produce 16 KiB batches in lz4",
@@ -134,6 +135,7 @@ LARGE_BATCHES = SINGLE_RECORDS.like(
     partial(session, Load(wire.record_batch(1000, MIB))),
     target=1.5,
     share_of_limit=0.7,
+    aside="",
 )._replace(contenders=with_limit)
 SYNCED = SINGLE_RECORDS.like(
     "Sync before each answer, 1 partition",

@@ -94,9 +94,9 @@ BEHIND_THE_DISK = Workload(
         for which in ("p99", "worst")
     ],
     f"A topic gets {LOG_BYTES // MIB:,} MiB in {SEGMENTS} segments at {BYTES_PER_SECOND // MIB} MiB/s. It is "
-    f"dropped from the page cache and read at that rate, and then retention deletes it. {probe.METHOD}",
+    f"dropped from the page cache and read at that rate, and then retention deletes it. {probe.METHOD} "
+    "A whole round that is not counted warms the JVM.",
     session,
     warms_up=False,
     most_rounds=3,
-    skips_first_round=False,
 )
