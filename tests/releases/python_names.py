@@ -18,7 +18,8 @@ PROTOCOLS = {
 
 
 def python_lines():
-    errors = [name for name in dir(klamm.errors) if not name.startswith("_")]
+    # pytest adds names that begin with "@" to the modules of a plugin's package.
+    errors = [name for name in dir(klamm.errors) if name[0].isalpha()]
     for module, names in [
         (klamm, klamm.__all__),
         (klamm.errors, errors),

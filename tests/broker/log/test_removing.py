@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from klamm.errors import OffsetOutOfRange
-from tests.broker.log.rig import BATCH_BYTES, DAY, NOW, STOPS, Rig, read, scenario, value, values_of
+from klamm.errors import KafkaStorageError, OffsetOutOfRange
+from tests.broker.log.rig import BATCH_BYTES, DAY, NOW, STOPS, Rig, read, scenario, stored, value, values_of
 
 
 @scenario
@@ -181,3 +181,18 @@ async def test_a_truncation_does_not_put_producers_back_to_before_batches_that_r
     rig.log.truncate_to(4)
     assert rig.append(value(3), producer=7, sequence=3) == 3
     assert rig.append(b"next", producer=7, sequence=4) == 4
+
+
+@scenario
+async def test_a_full_disk_refuses_to_start_over_at_a_lower_offset_and_the_log_stays_sound():
+    rig = Rig()
+    rig.log.restart_at(36)
+    await rig.manager.persist_start_offsets()
+    rig.disk.capacity = rig.disk.used() - 100
+    with pytest.raises(KafkaStorageError, match="No space"):
+        rig.replicate(stored(34, b"a", b"b", b"c"))
+    assert (rig.log.failure, rig.log.start_offset, rig.log.end_offset) == (None, 36, 36)
+
+    rig.disk.capacity = None
+    rig.replicate(stored(34, b"a", b"b", b"c"))
+    assert (rig.log.start_offset, rig.log.end_offset) == (36, 37)

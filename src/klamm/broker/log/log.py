@@ -361,14 +361,20 @@ class Log:
         else:
             interval, now_ms = self.config.index_interval_bytes, self.clock.wall_ms()
             self._shorten(partial(truncation.truncate, contents, offset, interval, now_ms))
-            self._move_start(min(self.start_offset, self.end_offset))
+            self._lower_start(self.end_offset)
 
     def restart_at(self, offset: int) -> None:
         """Remove all records, and give the next one this offset."""
         self.finish_swap(is_durable=False)
         self.require_sound()
+        if offset < self.start_offset:
+            try:
+                # First, as it needs room: a full disk then refuses the whole step, and the log stays sound.
+                self._on_start_lowered(offset)
+            except OSError as error:
+                raise self.react_to(error) from error
         self._shorten(partial(truncation.restart, self.contents, offset))
-        self._move_start(offset)
+        self.start_offset = offset
 
     def advance_start_offset(self, offset: int) -> None:
         """Hide the records below `offset`. Retention removes their segments."""
@@ -433,13 +439,13 @@ class Log:
             self.housekeeper.remove_later(retired)
         self.sync()
 
-    def _move_start(self, offset: int) -> None:
+    def _lower_start(self, offset: int) -> None:
         if offset < self.start_offset:
             try:
                 self._on_start_lowered(offset)
             except OSError as error:
                 raise self._fail(error) from error
-        self.start_offset = offset
+            self.start_offset = offset
 
     # Upkeep
 
