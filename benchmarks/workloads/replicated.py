@@ -17,6 +17,7 @@ PLACEMENTS = [[1, 2, 3], [2, 3, 1], [3, 1, 2]] * 2
 MOST_BYTES = 600 * MIB
 # Three JVMs that share a few cores compile for minutes, and a round is mostly preparation and checks.
 WARMING_ROUNDS = 200
+STRETCH_ROUNDS = 3
 SAFE = {"min.insync.replicas": 2}
 
 
@@ -27,7 +28,7 @@ def session(contender, seconds):
         topic = stack.enter_context(scratch_topic(leader, config=SAFE, replicas=replicas, others=others))
         return topic, load.Producer(stack.enter_context(wire.Connection(leader)), topic, BATCH)
 
-    def run(producer, seconds=seconds):
+    def run(producer, seconds=STRETCH_ROUNDS * seconds):
         share = MOST_BYTES // len(BATCH) // len(PLACEMENTS)
         return producer.run(in_flight=IN_FLIGHT, seconds=seconds, most_requests=share)
 
@@ -35,6 +36,8 @@ def session(contender, seconds):
         with ExitStack() as stack, ThreadPoolExecutor(len(PLACEMENTS)) as threads:
             producers = dict(new_producer(stack, replicas) for replicas in PLACEMENTS)
             touch_pages(contender.directory, 3 * MOST_BYTES + 200 * MIB)
+            # Kafka is slow on new topics, and after the deletion of old ones, for a second or two.
+            list(threads.map(run, producers.values()))
             with Stopwatch(*servers) as watch:
                 written = sum(threads.map(run, producers.values())) * len(BATCH)
             for topic, producer in producers.items():
@@ -69,6 +72,7 @@ ALL_REPLICAS = Workload(
     f"{len(PLACEMENTS)} connections with {IN_FLIGHT} requests in flight each write 16 KiB batches of "
     "100 B records to a partition of their own, with `acks=all` and `min.insync.replicas=2`. Each broker "
     "leads a third of them. Klamm's metadata is in one etcd, whose CPU is not counted; each Kafka node is a "
-    f"controller too. Kafka first takes this load, unbroken, for the time of {WARMING_ROUNDS} rounds.",
+    f"controller too. Kafka first takes this load, unbroken, for the time of {WARMING_ROUNDS} rounds. "
+    f"The clock runs for the time of {STRETCH_ROUNDS} rounds, after as long a lead-in.",
     session,
 )
