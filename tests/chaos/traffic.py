@@ -7,11 +7,17 @@ from contextlib import closing
 from confluent_kafka import KafkaException, Producer
 
 from tests.support.clusters import PATIENCE
+from tests.support.numbered import (
+    PARTITIONS,
+    assert_each_acknowledged_once,
+    partition_of,
+    placement,
+    right_placements,
+)
 from tests.support.topics import client_config, committed_offsets, create_topic, new_consumer, stream_topic
 from tests.support.waiting import wait_until
 
 TOPIC = GROUP = "orders"
-PARTITIONS = 3
 MOST_RECORDS = 1_000_000  # The load ends here even if nobody stops it.
 WINDOW = 2000
 # A stopped process refuses nothing, so only a client's own timeouts make it look elsewhere.
@@ -23,16 +29,8 @@ IMPATIENT = {
 }
 
 
-def placement(message):
-    return int(message.value()), message.partition(), message.offset()
-
-
-def place_of(number):
-    return number, number % PARTITIONS, number // PARTITIONS
-
-
 class Traffic:
-    """A context manager. Record n holds the number n, so its one right partition and offset are known."""
+    """A context manager."""
 
     def __init__(self, cluster):
         self._cluster = cluster
@@ -70,9 +68,9 @@ class Traffic:
         self._cluster.wait_until_whole()
         self.wait_for_progress()
         self._stop_producing.set()
-        expected = list(map(place_of, range(self._producing.result())))
+        expected = right_placements(self._producing.result())
         assert self._failures == []
-        assert sorted(self._acknowledged) == expected
+        assert_each_acknowledged_once(self._acknowledged, len(expected))
         assert sorted(map(placement, stream_topic(self._cluster, TOPIC))) == expected
 
         wait_until(
@@ -105,7 +103,7 @@ class Traffic:
         sent = 0
         while sent < MOST_RECORDS and not self._stop_producing.wait(0.004):
             for _ in range(min(15, WINDOW - (sent - len(self._acknowledged)))):
-                producer.produce(TOPIC, b"%200d" % sent, partition=sent % PARTITIONS, on_delivery=self._note)
+                producer.produce(TOPIC, b"%200d" % sent, partition=partition_of(sent), on_delivery=self._note)
                 sent += 1
             producer.poll(0)
         assert producer.flush(0 if self._stop_consuming.is_set() else PATIENCE) == 0

@@ -7,6 +7,13 @@ from contextlib import closing
 
 from confluent_kafka import Producer, TopicPartition
 
+from tests.support.numbered import (
+    PARTITIONS,
+    assert_each_acknowledged_once,
+    partition_of,
+    placement,
+    right_placements,
+)
 from tests.support.topics import (
     TIMEOUT,
     client_config,
@@ -18,7 +25,6 @@ from tests.support.topics import (
 from tests.support.waiting import wait_until
 
 KILLS = 6
-PARTITIONS = 3
 MOST_RECORDS = 3_000_000  # The load ends here even if nobody stops it.
 WINDOW = 1_000
 
@@ -40,7 +46,7 @@ class Load:
         while sent < MOST_RECORDS and not self.stopping.is_set():
             if len(self.producer) < WINDOW:
                 self.producer.produce(
-                    self.topic, b"%300d" % sent, partition=sent % PARTITIONS, on_delivery=self.note
+                    self.topic, b"%300d" % sent, partition=partition_of(sent), on_delivery=self.note
                 )
                 sent += 1
             else:
@@ -59,10 +65,6 @@ class Load:
             lambda: len(self.acknowledged) >= goal or self.failures, "acknowledgements", interval=0.005
         )
         assert self.failures == []
-
-
-def placement(message):
-    return int(message.value()), message.partition(), message.offset()
 
 
 def test_kill_9_loses_and_doubles_no_acknowledged_record_or_committed_offset(new_broker):
@@ -87,9 +89,9 @@ def test_kill_9_loses_and_doubles_no_acknowledged_record_or_committed_offset(new
         sent = sending.result()
     assert load.producer.flush(TIMEOUT) == 0
 
-    expected = [(number, number % PARTITIONS, number // PARTITIONS) for number in range(sent)]
+    expected = right_placements(sent)
     assert load.failures == []
-    assert sorted(load.acknowledged) == expected
+    assert_each_acknowledged_once(load.acknowledged, sent)
     assert sorted(map(placement, stream_topic(broker, "orders"))) == expected
     for kill in range(KILLS):
         assert committed_offsets(broker, f"group-{kill}", "orders") == {0: 100 + kill}
