@@ -6,8 +6,9 @@ from contextlib import closing
 from confluent_kafka import OFFSET_BEGINNING, Producer, TopicPartition
 
 from tests.chaos.processor import BALANCES, GROUP, INPUT, LEDGER, POISON, account_of, balance_after
-from tests.chaos.traffic import IMPATIENT, PARTITIONS
+from tests.chaos.traffic import IMPATIENT
 from tests.support.clusters import PATIENCE
+from tests.support.numbered import PARTITIONS
 from tests.support.topics import (
     TIMEOUT,
     client_config,

@@ -15,7 +15,8 @@ from types import SimpleNamespace
 
 from confluent_kafka import KafkaException, Producer, TopicPartition
 
-from tests.chaos.traffic import IMPATIENT, PARTITIONS
+from tests.chaos.traffic import IMPATIENT
+from tests.support.numbered import PARTITIONS
 from tests.support.topics import client_config, new_consumer
 
 INPUT, LEDGER, BALANCES = "input", "ledger", "balances"

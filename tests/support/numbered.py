@@ -21,7 +21,9 @@ def assert_each_acknowledged_once(acknowledged, count):
     assert len(acknowledged) == count
     wrong = [
         reported
-        for reported, right in zip(sorted(acknowledged, key=lambda each: each[0]), right_placements(count), strict=True)
+        for reported, right in zip(
+            sorted(acknowledged, key=lambda each: each[0]), right_placements(count), strict=True
+        )
         if reported not in (right, (*right[:2], None))
     ]
     assert wrong == []
