@@ -17,7 +17,7 @@ def right_placements(count):
 
 
 def assert_each_acknowledged_once(acknowledged, count):
-    """A report may lack its offset: librdkafka takes a later batch's success as that of one it would retry."""
+    """A report may lack its offset, where librdkafka inferred the success from that of a later batch."""
     assert len(acknowledged) == count
     wrong = [
         reported
