@@ -118,7 +118,7 @@ def plan_for(message: type[Message], version: int) -> Plan:
 @final
 class Reader:
     def __init__(self, data: bytes, start: int, end: int) -> None:
-        self.data = data
+        self.data: Final = data
         self.at: i64 = start
         self.end: i64 = end
         self.elements: i64 = 0

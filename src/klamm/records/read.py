@@ -22,7 +22,8 @@ class Cursor:
     """Steps through uncompressed records without copying anything, checking their structure."""
 
     def __init__(self, data: bytes, start: int, end: int) -> None:
-        self.data = data
+        # Final lets compiled code read it without counting references.
+        self.data: Final = data
         self.start: i64 = start
         self.end: i64 = end
         self.at: i64 = start

@@ -9,7 +9,7 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable
-from typing import Any, Final
+from typing import Any, Final, final
 
 from msgspec import Struct
 
@@ -52,15 +52,25 @@ class Shared(Struct, frozen=True):
     start_task: Callable[[Any], "asyncio.Task[Any]"]
 
 
-class _Outstanding(Struct, gc=False):
-    # A response, or the future of one.
-    answer: Any
-    exchange: Exchange
-    correlation_id: int
-    held_bytes: int
-    # A Produce is metered as it comes, and a Fetch by what it is given.
-    throttle_ms: int
-    fetch_meter: Meter | None
+@final
+class _Outstanding:
+    def __init__(
+        self,
+        answer: Any,
+        exchange: Exchange,
+        correlation_id: int,
+        held_bytes: int,
+        throttle_ms: int,
+        fetch_meter: Meter | None,
+    ) -> None:
+        # A response, or the future of one.
+        self.answer = answer
+        self.exchange = exchange
+        self.correlation_id = correlation_id
+        self.held_bytes = held_bytes
+        # A Produce is metered as it comes, and a Fetch by what it is given.
+        self.throttle_ms = throttle_ms
+        self.fetch_meter = fetch_meter
 
 
 class Dispatcher:

@@ -2,9 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import Final
-
-from msgspec import Struct
+from typing import Final, final
 
 from klamm.broker.log.failures import NotInCache
 from klamm.broker.log.transactions import Ended
@@ -23,27 +21,32 @@ HURRIED_WAIT_SECONDS: Final = 0.02
 MOST_WARMINGS: Final = 8
 
 
-class Fetched(Struct, gc=False):
+@final
+class Fetched:
     """What there is to say about one partition."""
 
-    entry: FetchEntry
-    error_code: int = 0
-    high_watermark: int = -1
-    log_start_offset: int = -1
-    # The last epoch that the fetcher shares with the leader, and where the leader's copy of it ends.
-    diverging_epoch: tuple[int, int] | None = None
-    records: Span | Region = EMPTY
-    # It moves only when one of the other two offsets does, so a session need not remember it.
-    last_stable_offset: int = -1
-    aborted: Sequence[Ended] = ()
-    # For a follower that is behind the tombstones and markers that compaction has removed.
-    snapshot: tuple[int, int] | None = None
+    def __init__(self, entry: FetchEntry, error_code: int = 0, log_start_offset: int = -1) -> None:
+        self.entry: Final = entry
+        self.error_code = error_code
+        self.log_start_offset = log_start_offset
+        self.high_watermark = -1
+        # It moves only when one of the other two offsets does, so a session need not remember it.
+        self.last_stable_offset = -1
+        # The last epoch that the fetcher shares with the leader, and where the leader's copy of it ends.
+        self.diverging_epoch: tuple[int, int] | None = None
+        self.records: Span | Region = EMPTY
+        self.aborted: Sequence[Ended] = ()
+        # For a follower that is behind the tombstones and markers that compaction has removed.
+        self.snapshot: tuple[int, int] | None = None
 
 
 def _offsets_of(leader: Leader, entry: FetchEntry, diverging_epoch: tuple[int, int] | None) -> Fetched:
     high_watermark, log = leader.partition.high_watermark, leader.partition.log
-    stable_offset = log.stable_offset(high_watermark)
-    return Fetched(entry, 0, high_watermark, log.start_offset, diverging_epoch, EMPTY, stable_offset)
+    result = Fetched(entry, 0, log.start_offset)
+    result.high_watermark = high_watermark
+    result.last_stable_offset = log.stable_offset(high_watermark)
+    result.diverging_epoch = diverging_epoch
+    return result
 
 
 class Fetch:
@@ -163,7 +166,7 @@ class Fetch:
                 return _offsets_of(leader, entry, (epoch, end_offset))
         if not in_range:
             # A follower starts over from the leader's first offset, so it is told which that is.
-            return Fetched(entry, OffsetOutOfRange.code, -1, log.start_offset if self._is_follower else -1)
+            return Fetched(entry, OffsetOutOfRange.code, log.start_offset if self._is_follower else -1)
         if self._is_follower:
             leader.follower_fetched(
                 self._session.replica_id, self._broker_epoch, entry.fetch_offset, entry.log_start_offset

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import Any, final
+from typing import Any, Final, final
 
 from mypy_extensions import i64
 
@@ -18,9 +18,9 @@ from klamm.records.read import Cursor, open_records
 class OpenBatch:
     def __init__(self, piece: Piece, header: BatchHeader, cursor: Cursor) -> None:
         self.piece = piece
-        self.feed = piece.feed
+        self.feed: Final = piece.feed
         self.header = header
-        self.cursor = cursor
+        self.cursor: Final = cursor
         # Where the next record starts. It moves only once a record is handed out or passed over.
         self.at: i64 = cursor.at
         self.base_offset: i64 = header.base_offset
