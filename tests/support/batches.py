@@ -1,9 +1,10 @@
-"""Batches that no well-behaved producer would send."""
+"""Batches that no well-behaved producer would send, and markers."""
 
 import cramjam
 
 from klamm.records.build import build_batch
 from klamm.records.compression import LZ4, NONE, SNAPPY, ZSTD, compress
+from klamm.records.control import read_marker
 from klamm.records.header import HEADER_BYTES, read_header, seal
 from klamm.records.read import Record
 
@@ -45,3 +46,9 @@ FRAMINGS = {
 def framed(batch, framing):
     codec, write = FRAMINGS[framing]
     return altered(batch, write(batch[HEADER_BYTES:]), attributes=codec)
+
+
+def is_commit(data, at):
+    """Whether the control batch at `data[at]` commits. One that compaction has emptied does not."""
+    marker = read_marker(data, at)
+    return marker is not None and marker.commit

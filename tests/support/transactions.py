@@ -10,7 +10,7 @@ from klamm.protocol.messages import (
     init_producer_id,
     produce,
 )
-from klamm.records.control import is_commit
+from tests.support.batches import is_commit
 from tests.support.waiting import wait_until
 from tests.support.wire import batch_of, batches_in, produce_request
 

@@ -46,12 +46,6 @@ def read_marker(data: bytes, at: int) -> Marker | None:
     return Marker(key == _COMMIT_KEY, _VALUE.unpack_from(value)[1])
 
 
-def is_commit(data: bytes, at: int) -> bool:
-    """Whether the control batch at `data[at]` commits its producer's transaction."""
-    marker = read_marker(data, at)
-    return marker is not None and marker.commit
-
-
 def is_malformed(data: bytes, at: int) -> bool:
     """Whether `read_marker` would raise. A log must not take in a control batch that it cannot replay."""
     try:

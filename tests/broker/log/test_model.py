@@ -10,10 +10,11 @@ from random import Random
 import pytest
 
 from klamm.errors import KafkaStorageError, OutOfOrderSequenceNumber
-from klamm.records.control import build_marker, is_commit
+from klamm.records.control import build_marker
 from klamm.records.header import MAGIC_AT, read_header, stamp
 from klamm.records.read import read_records
 from tests.broker.log.rig import NOW, Rig, as_bytes, batch, batches_of, read, scenario, split
+from tests.support.batches import is_commit
 from tests.support.memory_disk import Crashed, MemoryDisk
 
 

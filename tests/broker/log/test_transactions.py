@@ -10,7 +10,7 @@ from klamm.errors import (
     OutOfOrderSequenceNumber,
     TransactionCoordinatorFenced,
 )
-from klamm.records.control import Marker, build_marker, is_commit, read_marker
+from klamm.records.control import Marker, build_marker, read_marker
 from klamm.records.header import read_header
 from tests.broker.log.rig import DAY, NOW, STOPS, Rig, as_bytes, batches_of, read, scenario, split
 
@@ -29,7 +29,7 @@ def aborted(log, start=0, end=None):
 @pytest.mark.parametrize("commit", [True, False])
 def test_a_marker_reads_back(commit):
     data = b"x" + build_marker(7, 3, 9, commit=commit, timestamp=NOW)
-    assert (read_marker(data, 1), is_commit(data, 1)) == (Marker(commit, 9), commit)
+    assert read_marker(data, 1) == Marker(commit, 9)
 
 
 @pytest.mark.parametrize("how", STOPS)

@@ -12,11 +12,11 @@ from klamm.protocol.messages import (
     produce,
     txn_offset_commit,
 )
-from klamm.records.control import is_commit
 from klamm.records.read import read_records
 from tests.simulation import requests
 from tests.simulation.scheduler import Violation
 from tests.simulation.workloads.producers import RETRIABLE
+from tests.support.batches import is_commit
 from tests.support.wire import batch_of, batches_in, produce_request
 
 TOPIC = "ledger"

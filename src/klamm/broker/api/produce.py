@@ -7,7 +7,7 @@ from functools import partial
 from typing import Final
 
 from klamm.broker.api.context import Call, Services
-from klamm.broker.api.enrolment import Admission
+from klamm.broker.api.enrolment import TOPIC_IDS_SINCE, Admission
 from klamm.broker.api.leader_hints import leader_hint, storage_error_code
 from klamm.broker.replication.leader import Leader
 from klamm.errors import (
@@ -39,7 +39,6 @@ from klamm.records.validate import read_sole_header
 ALL_REPLICAS: Final = -1
 ZSTD_SINCE: Final = 7
 STORAGE_ERROR_SINCE: Final = 4
-TOPIC_IDS_SINCE: Final = 13
 
 
 def handle_produce(
