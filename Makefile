@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 # More workers than two cores, since most tests wait for a timer or another process.
-PYTEST := $(BIN)/python -m pytest --numprocesses 4 --dist loadfile
+PYTEST := $(BIN)/python -m pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # Directories count too, so that removing a file reinstalls.
 SOURCES := $(shell find src/klamm -name __pycache__ -prune -o -print)

@@ -13,6 +13,8 @@ from tests.support.kafka import KafkaServer
 from tests.support.secured import certificates, secured_kafka, secured_klamm  # noqa: F401
 from tests.support.server import KlammServer
 
+SLOWEST_SUITES = ("chaos", "interop", "packaging", "simulation")
+
 hypothesis.settings.register_profile(
     "repeatable", derandomize=True, deadline=None, suppress_health_check=[hypothesis.HealthCheck.too_slow]
 )
@@ -30,6 +32,8 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
+    # Files that take minutes go first, or one worker would be left with them at the end.
+    items.sort(key=lambda each: each.path.parent.name not in SLOWEST_SUITES)
     if COMPILED:
         config.hook.pytest_deselected(
             items=[each for each in items if each.get_closest_marker("uncompiled_only")]

@@ -47,7 +47,8 @@ SMALLER = [
 def test_each_workload_yields_its_figures(name, tmp_path, monkeypatch):
     for setting in SMALLER:
         monkeypatch.setattr(*setting)
-    workload = WORKLOADS[name]._replace(skips_first_round=False)
+    # Pinning repeats each round, and is the same for every workload but this one.
+    workload = WORKLOADS[name]._replace(skips_first_round=False, pins=name == "latency")
     with Field(tmp_path) as field:
         contenders = [each for each in workload.contenders(field) if not isinstance(each, Kafka)]
         comparisons = compare(workload, contenders, Plan(rounds=1, seconds=0.05))

@@ -73,6 +73,14 @@ def is_compiled(klamm):
     return run(klamm.with_name("python"), "-c", question).stdout == "True\n"
 
 
+def compile_only_the_codec(checkout):
+    """All the modules take a minute, which one test spends."""
+    setup = checkout / "setup.py"
+    definitions, call = setup.read_text().split("\nsetup(")
+    fewer = 'COMPILED_MODULES = {"klamm._compiled": {"protocol": "codec"}}'
+    setup.write_text(f"{definitions}\n{fewer}\nsetup({call}")
+
+
 def append(path, text):
     path.write_text(path.read_text() + text)
 
@@ -94,6 +102,7 @@ def test_a_wheel_built_from_the_source_archive_is_compiled_and_typed(checkout, c
 
 
 def test_an_install_from_git_is_compiled_despite_a_type_error_in_an_uncompiled_module(checkout, compiler):
+    compile_only_the_codec(checkout)
     append(checkout / "src/klamm/errors/__init__.py", '\n_MISTYPED: int = "text"\n')
     git = require_program("git"), "-C", checkout
     run(*git, "init")
@@ -127,6 +136,7 @@ def test_without_a_c_compiler_the_install_works_and_the_broker_says_so(checkout,
 
 
 def test_with_a_working_compiler_a_compile_error_fails_the_build(checkout, compiler):
+    compile_only_the_codec(checkout)
     # Python.h does not use this name, so the compiler is found to work; mypyc's own headers do.
     environment = {**os.environ, "CFLAGS": "-DCPyTagged=@ -Wfatal-errors"}
 
