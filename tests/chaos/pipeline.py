@@ -8,7 +8,7 @@ from confluent_kafka import OFFSET_BEGINNING, Producer, TopicPartition
 from tests.chaos.processor import BALANCES, GROUP, INPUT, LEDGER, POISON, account_of, balance_after
 from tests.chaos.traffic import IMPATIENT
 from tests.support.clusters import PATIENCE
-from tests.support.numbered import PARTITIONS
+from tests.support.numbered import PARTITIONS, partition_of
 from tests.support.topics import (
     TIMEOUT,
     client_config,
@@ -49,7 +49,7 @@ class Pipeline:
         def step():
             application.check_alive()
             for _ in range(min(30, WINDOW - (self._sent - len(self._entries)))):
-                self._producer.produce(INPUT, b"%d" % self._sent, partition=self._sent % PARTITIONS)
+                self._producer.produce(INPUT, b"%d" % self._sent, partition=partition_of(self._sent))
                 self._sent += 1
             self._watch()
             return all(number in self._entries for number in awaited)

@@ -70,7 +70,7 @@ class Traffic:
         self._stop_producing.set()
         expected = right_placements(self._producing.result())
         assert self._failures == []
-        assert_each_acknowledged_once(self._acknowledged, len(expected))
+        assert_each_acknowledged_once(self._acknowledged, expected)
         assert sorted(map(placement, stream_topic(self._cluster, TOPIC))) == expected
 
         wait_until(

@@ -91,7 +91,7 @@ def test_kill_9_loses_and_doubles_no_acknowledged_record_or_committed_offset(new
 
     expected = right_placements(sent)
     assert load.failures == []
-    assert_each_acknowledged_once(load.acknowledged, sent)
+    assert_each_acknowledged_once(load.acknowledged, expected)
     assert sorted(map(placement, stream_topic(broker, "orders"))) == expected
     for kill in range(KILLS):
         assert committed_offsets(broker, f"group-{kill}", "orders") == {0: 100 + kill}

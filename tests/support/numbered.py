@@ -16,14 +16,12 @@ def right_placements(count):
     return [(number, partition_of(number), number // PARTITIONS) for number in range(count)]
 
 
-def assert_each_acknowledged_once(acknowledged, count):
+def assert_each_acknowledged_once(acknowledged, expected):
     """A report may lack its offset, where librdkafka inferred the success from that of a later batch."""
-    assert len(acknowledged) == count
+    assert len(acknowledged) == len(expected)
     wrong = [
         reported
-        for reported, right in zip(
-            sorted(acknowledged, key=lambda each: each[0]), right_placements(count), strict=True
-        )
+        for reported, right in zip(sorted(acknowledged, key=lambda each: each[0]), expected, strict=True)
         if reported not in (right, (*right[:2], None))
     ]
     assert wrong == []
